@@ -11,6 +11,7 @@ import copy
 import resource
 import sys
 import time
+import warnings
 from collections.abc import Callable
 from functools import partial
 from itertools import pairwise
@@ -85,6 +86,7 @@ def backpack_rows(model: nn.Module, loss: Loss) -> Rows:
     """BackPACK has a fast norm but no product with the mean, so the cosine needs its full gradients."""
     from backpack import backpack, extend, extensions
 
+    warnings.filterwarnings("ignore", "Full backward hook is firing")
     extended = extend(copy.deepcopy(model))
 
     def rows(inputs: Tensor, targets: Tensor) -> dict[str, Tensor]:
@@ -134,13 +136,13 @@ def paper() -> None:
 
 def wide() -> None:
     """2-1024-1024-1, 512 patterns"""
-    regression(mlp(2, 1024, 1024, 1), 512, [512, 64, 6, 2], rounds=3)
+    regression(mlp(2, 1024, 1024, 1), 512, [512, 6, 2, 1], rounds=3)
 
 
 def cnn() -> None:
     """2 convolutions of 32 kernels, 128 units, 512 patterns"""
     model = grid_cnn(2, 32, 128)
-    race("BackPACK", backpack_rows(model, cross_entropy), [512, 32, 8], 3, model, *images(512), cross_entropy)
+    race("BackPACK", backpack_rows(model, cross_entropy), [512, 32, 8, 4], 3, model, *images(512), cross_entropy)
 
 
 def summary() -> None:

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from .closed_forms import closed_moments, closed_uses, has_closed_form
 from .general import general_moments
 from .isolation import borrowed
+from .layers import is_stack
 from .problem import Loss, Problem
 from .products import Moments, joined, moments, row_norms, widened
 from .ranks import Ranks, is_layer
@@ -91,7 +92,7 @@ def examine(
 
 def _is_not_stack(module: nn.Module) -> bool:
     """A stack's output is that of its last layer, which is reported already."""
-    return type(module).forward is not nn.Sequential.forward
+    return not is_stack(module)
 
 
 def _fitting_size(problem: Problem, record: Callable[[Problem], Trace]) -> int:

@@ -20,9 +20,15 @@ def is_stock(module: nn.Module, *kinds: type[nn.Module]) -> bool:
     return type(module) in kinds and "forward" not in vars(module)
 
 
+def is_stack(module: nn.Module) -> bool:
+    """Whether the module just calls its children in turn."""
+    kind = type(module)
+    return issubclass(kind, nn.Sequential) and kind.forward is nn.Sequential.forward and is_stock(module, kind)
+
+
 def keeps_batch_first(module: nn.Module) -> bool:
-    if type(module).forward is nn.Sequential.forward:
-        return "forward" not in vars(module)
+    if is_stack(module):
+        return True
     if isinstance(module, nn.Flatten) and module.start_dim < 1:
         return False
     if isinstance(module, nn.Unflatten) and module.dim != 1:

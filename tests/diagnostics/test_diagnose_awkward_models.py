@@ -173,6 +173,14 @@ def test_activations_are_found_wherever_the_batch_is(name, layer, patterns):
     assert_aligned(result.activations[layer], torch.stack(rows))
 
 
+@pytest.mark.parametrize("name", ["tied", "many uses", "residual in place", "batch second", "batch merged", "conv3d"])
+def test_stock_layers_never_need_the_slow_path(name, patterns, monkeypatch):
+    monkeypatch.delattr("parity.diagnostics.diagnosis.general_moments")
+    model = MODELS[name]().double()
+    result = diagnose(model, *patterns, squared_error, activations=False, ranks=False)
+    assert_parameters_match(result, model, *patterns, squared_error)
+
+
 def test_an_activation_that_patterns_share_is_left_out(patterns):
     result = diagnose(MODELS["shared by patterns"]().double(), *patterns, squared_error, chunk_size=4)
     assert list(result.activations) == ["input", "b", "model"]

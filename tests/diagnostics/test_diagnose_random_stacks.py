@@ -128,3 +128,24 @@ def test_norms_equal_backpacks():
 
     for name, parameter in extended.named_parameters():
         torch.testing.assert_close(result.parameters[name].norm, parameter.batch_l2.sqrt(), **EXACT)
+
+
+@pytest.mark.parametrize("chunk_size", [None, 300])
+def test_float32_at_sizes_that_go_through_onednn(chunk_size):
+    torch.manual_seed(0)
+    shared = nn.Linear(96, 96)
+    layers = [nn.Linear(48, 96), nn.SiLU(inplace=True), shared, nn.Tanh(), shared, nn.Linear(96, 64, bias=False)]
+    model = nn.Sequential(*layers)
+    inputs, targets = torch.randn(600, 48), torch.randn(600, 64)
+
+    result = diagnose(model, inputs, targets, squared_error, chunk_size=chunk_size)
+    exact = diagnose(model.double(), inputs.double(), targets.double(), squared_error)
+
+    torch.testing.assert_close(
+        (result.cosine, result.ratio, result.activations["input"].cosine),
+        (exact.cosine, exact.ratio, exact.activations["input"].cosine),
+        rtol=1e-5,
+        atol=1e-5,
+        check_dtype=False,
+    )
+    assert not any("forward" in vars(layer) for layer in layers)
