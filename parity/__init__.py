@@ -1,0 +1,32 @@
+"""Resumable sweeps of the image parity task. A sweep script needs only the names listed here."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from parity import protocol
+    from parity.cli import main
+    from parity.diagnostics import diagnose
+    from parity.sweep.declaration import Sweep, grid
+    from parity.sweep.extensions import model, optimizer
+
+__all__ = ["Sweep", "diagnose", "grid", "main", "model", "optimizer", "protocol"]
+__version__ = "0.1.0"
+
+_HOMES = {
+    "Sweep": "parity.sweep.declaration",
+    "diagnose": "parity.diagnostics",
+    "grid": "parity.sweep.declaration",
+    "main": "parity.cli",
+    "model": "parity.sweep.extensions",
+    "optimizer": "parity.sweep.extensions",
+}
+
+
+def __getattr__(name: str) -> Any:
+    # Imported on first use: torch and Ray take seconds to load, and most commands need neither.
+    if name == "protocol":
+        return import_module("parity.protocol")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'parity' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)

@@ -1,0 +1,254 @@
+"""The commands. Each imports what it needs when it runs, so that `--help` and typos answer at once."""
+
+import json
+from contextlib import suppress
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from parity.cli.options import (
+    DEFAULT_STORE,
+    AsJson,
+    FollowUpTrials,
+    OptionalSweep,
+    Out,
+    Overrides,
+    RunId,
+    Sample,
+    StoreAt,
+    SweepName,
+    TrackingUri,
+    Where,
+)
+from parity.errors import StoreError, UserError, suggest
+
+if TYPE_CHECKING:
+    from parity.runs.run import Run
+    from parity.store.ledger import Ledger, Record
+    from parity.sweep.declaration import Sweep
+
+app = typer.Typer(
+    help="Resumable sweeps of the image parity task, on Ray Tune, MLflow and Optuna.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+# Sweeps of scripts that are already running, by the script's path.
+declared: dict[str, "Sweep"] = {}
+
+
+@app.command()
+def plan(
+    name: SweepName,
+    store: StoreAt = DEFAULT_STORE,
+    where: Where = None,
+    overrides: Overrides = None,
+    sample: Sample = None,
+    devices: Annotated[
+        int | None, typer.Option(min=1, help="Forecast for this many devices like the one here.")
+    ] = None,
+    as_json: AsJson = False,
+    follow_up_trials: Annotated[int | None, typer.Option(hidden=True)] = None,
+    tracking_uri: Annotated[str | None, typer.Option(hidden=True)] = None,
+) -> None:
+    """Count a sweep's runs, and forecast their time, memory and disk."""
+    # The two hidden options change nothing here. They let a `run` line be planned by changing one word.
+    from parity.cli import display
+    from parity.sweep import forecast
+
+    sweep, runs = _select(name, overrides, where, sample)
+    ledger = _view(store)
+    todo = [run for run in runs if not ledger.is_done(run)]
+    expected = forecast.forecast(todo, forecast.local_device(), devices)
+    counts = {"runs": len(runs), "done": len(runs) - len(todo), "architectures": len({r.architecture for r in runs})}
+    if as_json:
+        print(json.dumps({"sweep": sweep.name, **counts, **asdict(expected)}, indent=2))
+    else:
+        display.plan(sweep.name, counts, expected)
+        display.warn_if_endless(name, expected)
+
+
+@app.command()
+def run(
+    name: SweepName,
+    store: StoreAt = DEFAULT_STORE,
+    tracking_uri: TrackingUri = None,
+    where: Where = None,
+    overrides: Overrides = None,
+    sample: Sample = None,
+    follow_up_trials: FollowUpTrials = None,
+    checkpoint_seconds: Annotated[float, typer.Option(min=0.1, help="Time between a run's checkpoints.")] = 60,
+) -> None:
+    """Run a sweep, or resume it. Exits with 1 if any run failed."""
+    from parity.cli import display
+    from parity.cli.progress import ProgressView
+    from parity.store.store import Store
+    from parity.sweep.driver import Options, run_sweep
+    from parity.sweep.stopping import Stopped
+
+    sweep, runs = _select(name, overrides, where, sample)
+    trials = sweep.follow_up_trials if follow_up_trials is None else follow_up_trials
+    try:
+        with ProgressView(name) as view:
+            outcome = run_sweep(sweep.name, runs, Store(store), Options(tracking_uri, trials, checkpoint_seconds), view)
+    except Stopped as stop:
+        # After a hang-up there is no terminal to print to.
+        with suppress(OSError):
+            print(f"Stopped by {stop.signal.name}. Results so far are safe; the same command resumes.", flush=True)
+        raise typer.Exit(128 + stop.signal) from None
+    except StoreError as error:
+        raise UserError(f"{error}. Earlier results are safe; once that is mended, the same command resumes") from error
+
+    records = [outcome.ledger.records[run_id] for run_id in dict.fromkeys(outcome.run_ids)]
+    if not outcome.trained:
+        print(f"Nothing to do: all {len(records):,} runs are done.")
+    display.status(sweep.name, records, outcome.ledger)
+    display.next_steps(sweep.name, records, None if store == DEFAULT_STORE else outcome.ledger.store, tracking_uri)
+    if any(record.result.state == "failed" for record in records):
+        raise typer.Exit(1)
+
+
+@app.command()
+def status(
+    name: OptionalSweep = None,
+    store: StoreAt = DEFAULT_STORE,
+    where: Where = None,
+    overrides: Overrides = None,
+    sample: Sample = None,
+    as_json: AsJson = False,
+) -> None:
+    """Count runs by state, and list the best. Works while a sweep runs."""
+    from parity.cli import display
+    from parity.results import export, summary
+
+    ledger = _view(store)
+    title, records = _scope(ledger, name, overrides, where, sample)
+    if as_json:
+        answer = {"sweep": title, "runs": len(records), "done": sum(record.result.done for record in records)}
+        answer |= summary.counts(records)
+        answer |= {
+            "beats_chance": sum(bool(record.result.beats_chance) for record in records),
+            "best": export.rows(export.columns(summary.best_runs(records, 10))),
+            "follow_ups": [asdict(finding) for finding in summary.findings(records, ledger)],
+        }
+        print(json.dumps(answer, indent=2))
+    else:
+        display.status(title or str(ledger.store), records, ledger)
+
+
+@app.command()
+def show(run_id: RunId, store: StoreAt = DEFAULT_STORE) -> None:
+    """Show one run: its settings, its curve, and its error if it failed."""
+    from parity.cli import display
+
+    ledger = _view(store)
+    display.one_run(ledger.find(run_id), ledger.store)
+
+
+@app.command()
+def export(
+    out: Out,
+    name: OptionalSweep = None,
+    store: StoreAt = DEFAULT_STORE,
+    where: Where = None,
+    overrides: Overrides = None,
+    sample: Sample = None,
+) -> None:
+    """Write one row per run, as .csv, .parquet or .json."""
+    from parity.results import export
+
+    ledger = _view(store)
+    _, records = _scope(ledger, name, overrides, where, sample)
+    if not records or not ledger.records:
+        raise _empty(ledger)
+    export.export(sorted(records, key=lambda record: (record.name, record.run_id)), out)
+    print(f"Wrote {len(records):,} runs to {out}")
+
+
+@app.command()
+def ui(
+    store: StoreAt = DEFAULT_STORE,
+    tracking_uri: TrackingUri = None,
+    port: Annotated[int, typer.Option(min=1, max=65535, help="The port, on loopback.")] = 5000,
+) -> None:
+    """Bring MLflow up to date with the store, and open its UI."""
+    from parity.sweep.mirror import ui
+
+    ledger = _view(store)
+    if not ledger.records:
+        raise _empty(ledger)
+    if not ui.is_server(tracking_uri):
+        ui.check_port(port)
+    ui.catch_up(ledger.store, tracking_uri)
+    latest = max(ledger.records.values(), key=lambda record: record.started or 0)
+    print(f"Open {ui.link(ledger.store, tracking_uri, latest.sweeps[0], port)}", flush=True)
+    if not ui.is_server(tracking_uri):
+        ui.serve(ledger.store, tracking_uri, port)
+
+
+@app.command()
+def dataset(
+    out: Out,
+    count: Annotated[int, typer.Option(help="How many images.")] = 64,
+    seed: int = 0,
+    pre_attention: Annotated[bool, typer.Option("--pre-attention", help="One channel for each patch.")] = False,
+    patch_size: int = 3,
+) -> None:
+    """Write parity images: .npz with `images` and `labels`, or a .png sheet."""
+    from parity.results.dataset import write_dataset
+    from parity.sweep.declaration import Sweep, grid
+
+    [run] = Sweep("dataset", grid(seed=seed, pre_attention=pre_attention, patch_size=patch_size, encoding="raw")).runs()
+    write_dataset(run, count, out)
+    print(f"Wrote {count:,} images to {out}")
+
+
+def _sweep(name: str, ledger: "Ledger | None" = None) -> "Sweep | str":
+    """A declared sweep. Given a ledger, a name that is only known there comes back as it is."""
+    from parity.protocol import SWEEPS
+    from parity.sweep.script import load_script
+
+    if name in declared:
+        return declared[name]
+    if name.strip().lower() in SWEEPS:
+        return SWEEPS[name.strip().lower()]
+    launched = {sweep for record in ledger.records.values() for sweep in record.sweeps} if ledger else set()
+    if name in launched:
+        return name
+    if name.endswith(".py") or "/" in name:
+        return load_script(Path(name).expanduser())
+    raise UserError(f"there is no sweep {name!r}: {suggest(name, [*SWEEPS, *sorted(launched - SWEEPS.keys())])}")
+
+
+def _select(name: str, overrides: Overrides, where: Where, sample: Sample) -> tuple["Sweep", list["Run"]]:
+    from parity.sweep.selection import Selection
+
+    selection, sweep = Selection.parse(overrides or [], where or [], sample), _sweep(name)
+    assert not isinstance(sweep, str)
+    return sweep, selection.runs(sweep)
+
+
+def _scope(
+    ledger: "Ledger", name: str | None, overrides: Overrides, where: Where, sample: Sample
+) -> tuple[str | None, list["Record"]]:
+    from parity.results.scope import records_in_scope
+    from parity.sweep.selection import Selection
+
+    sweep = None if name is None else _sweep(name, ledger)
+    records = records_in_scope(ledger, sweep, Selection.parse(overrides or [], where or [], sample))
+    return getattr(sweep, "name", sweep), records  # type: ignore[return-value]
+
+
+def _view(location: str) -> "Ledger":
+    from parity.store.ledger import Ledger
+    from parity.store.store import Store
+
+    return Ledger.view(Store(location))
+
+
+def _empty(ledger: "Ledger") -> UserError:
+    return UserError(f"the store {ledger.store} holds no runs: start with `parity run demo`, or give another --store")

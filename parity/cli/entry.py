@@ -1,0 +1,41 @@
+"""Starts a command, and turns errors that a user can act on into one line and an exit code."""
+
+import logging
+import os
+import sys
+from contextlib import suppress
+from typing import TYPE_CHECKING, NoReturn
+
+from parity.cli.commands import app, declared
+from parity.errors import UserError
+
+if TYPE_CHECKING:
+    from parity.sweep.declaration import Sweep
+
+
+class _ToStderr(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        # Looked up each time, because a progress bar takes stderr over while it shows.
+        with suppress(OSError):
+            print(record.getMessage(), file=sys.stderr, flush=True)
+
+
+def main(sweep: "Sweep | None" = None) -> NoReturn:
+    """With a sweep, the calling script acts as `parity run SCRIPT`, and takes the same options."""
+    log = logging.getLogger("parity")
+    log.addHandler(_ToStderr())
+    log.setLevel(logging.INFO)
+    log.propagate = False
+    arguments = sys.argv[1:]
+    if sweep is not None:
+        declared[sys.argv[0]] = sweep
+        arguments = ["run", sys.argv[0], *arguments]
+    try:
+        app(arguments, prog_name="parity")
+    except UserError as error:
+        log.error("Error: %s", error)
+        sys.exit(2)
+    except BrokenPipeError:
+        # The reader, such as `head`, has seen enough. Python would complain again as it flushes.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    sys.exit(0)

@@ -1,0 +1,53 @@
+"""A progress bar on a terminal, and a line now and then in a log file."""
+
+import time
+from contextlib import suppress
+
+from rich import progress as bars
+
+from parity.cli import display
+from parity.sweep.driver import Progress
+from parity.sweep.forecast import Forecast
+
+_SECONDS_BETWEEN_LINES = 15.0
+
+
+class ProgressView:
+    def __init__(self, sweep: str) -> None:
+        self.sweep = sweep
+        columns = (bars.BarColumn(24), bars.TextColumn("{task.description}", markup=False))
+        self.bar = bars.Progress(*columns, console=display.console, transient=True, auto_refresh=False)
+        self.task = self.bar.add_task("starting", total=1)
+        self.expected = self.began = self.last_line = 0.0
+
+    def __enter__(self) -> "ProgressView":
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        if self.bar.live.is_started:
+            with suppress(OSError):
+                self.bar.stop()
+
+    def starting(self, todo: int, expected: Forecast) -> None:
+        self.expected = expected.seconds
+        print(f"{todo:,} runs to train: {display.cost(expected)}.", flush=True)
+        display.warn_if_endless(self.sweep, expected)
+        if display.console.is_interactive:
+            self.bar.start()
+
+    def update(self, progress: Progress) -> None:
+        now = time.monotonic()
+        if not self.began:
+            self.began = self.last_line = now
+        share, elapsed = progress.work_done / progress.work, now - self.began
+        # The forecast serves until enough is done for the pace so far to say more.
+        left = elapsed * (1 - share) / share if share > 0.02 else self.expected * (1 - share)
+        failed = f", {progress.failed:,} failed" if progress.failed else ""
+        text = f"{progress.settled:,}/{progress.runs:,} runs{failed}, {share:.0%} of the work"
+        text += f", {display.duration(elapsed)} so far, ETA {display.duration(max(left, 0))}"
+        if self.bar.live.is_started:
+            self.bar.update(self.task, completed=share, description=text, refresh=True)
+        # Less often as the sweep goes on, so that a log of days stays short.
+        elif now - self.last_line >= max(_SECONDS_BETWEEN_LINES, elapsed / 50):
+            print(text, flush=True)
+            self.last_line = now

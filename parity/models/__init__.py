@@ -1,0 +1,1 @@
+"""Each model as a plain `nn.Module`, built from a run's settings."""

@@ -1,0 +1,1 @@
+"""What the ledger says, as tables, exports and summaries."""

@@ -1,0 +1,165 @@
+"""A run: one fully resolved set of settings, whose hash is its id."""
+
+import hashlib
+import json
+import pkgutil
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from parity.runs.settings import Setting, Value, show
+from parity.runs.work import Work
+
+# Raise this only when the same settings would give a different result; every run then gets a new id.
+SEMANTICS = 1
+
+Settings = dict[str, Any]
+# Built-in parts are named as "module:function", so that declaring a sweep doesn't import torch.
+Reference = str | Callable[..., Any]
+
+_canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":")).encode
+
+
+def digest(*parts: object) -> str:
+    """80 bits: among two million runs, the chance of any collision is below 1e-11."""
+    return hashlib.sha256(_canonical(parts).encode()).hexdigest()[:20]
+
+
+def load(reference: Reference) -> Any:
+    return pkgutil.resolve_name(reference) if isinstance(reference, str) else reference
+
+
+@dataclass(frozen=True, eq=False)
+class Task:
+    name: str
+    # (run, device) -> parity.tasks.Data
+    data: Reference
+    # The settings that choose the data without changing its shape. Runs may differ in them within a pack.
+    stream: tuple[str, ...] = ("seed",)
+    # False for regression, which has neither accuracy nor a chance level.
+    classifies: bool = True
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    name: str
+    task: Task
+    # (run) -> nn.Module. Its random numbers come from torch's global generator, which the trainer seeds.
+    build: Reference | None
+    # The settings that make the architecture, then all the others that apply to it.
+    own: tuple[Setting, ...]
+    common: tuple[Setting, ...]
+    # (runs) -> results, for a model that isn't trained by gradient descent.
+    fit: Reference | None = None
+    # The settings in which runs may differ within a pack.
+    mixes: tuple[str, ...] = ("optimizer", "lr")
+    # Without this, the work is found by tracing the module.
+    work: Callable[["Run"], Work] | None = None
+    label: Callable[["Run"], str] | None = None
+    feedforward: bool = True
+    # For a user's model: a hash of its code, which becomes part of each run's id.
+    code: Callable[[], str] | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Workers get settings that are already parsed. Parsers would drag in every model that they can name."""
+        bare = {part: tuple(Setting(s.name, str, s.default) for s in getattr(self, part)) for part in ("own", "common")}
+        return without(vars(self), ["settings"]) | bare
+
+    @cached_property
+    def settings(self) -> dict[str, Setting]:
+        return {setting.name: setting for setting in self.own + self.common}
+
+
+@dataclass(frozen=True, eq=False)
+class Optimizer:
+    name: str
+    # (parameters, lr) -> an object with step, state_dict and load_state_dict
+    build: Reference
+    # Values kept per weight, for memory forecasts.
+    state_size: int = 2
+    # True if it treats each weight on its own, so that it can step a whole network as one flat vector.
+    elementwise: bool = False
+    code: Callable[[], str] | None = None
+
+
+class Run:
+    """Settings read as attributes: `run.lr`, `run.kernels`. One that doesn't apply is None."""
+
+    __slots__ = ("definition", "id", "method", "settings")
+
+    def __init__(self, settings: Settings, definition: Model, method: Optimizer | None) -> None:
+        self.settings = settings
+        self.definition = definition
+        self.method = method
+        self.id = digest(SEMANTICS, settings)
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in self.__slots__ and not name.startswith("_"):
+            if name in self.settings:
+                return self.settings[name]
+            if name in self.definition.settings:
+                return None
+        raise AttributeError(f"this run has no setting {name!r}")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Run, (self.settings, self.definition, self.method)
+
+    def __repr__(self) -> str:
+        return f"<run {self.id}: {self.name}>"
+
+    @property
+    def channels(self) -> int:
+        return 3 if self.settings.get("pre_attention") else 1
+
+    @property
+    def steps(self) -> int:
+        """The budget is rounded up to whole batches."""
+        return -(-self.train_images // self.batch_size)
+
+    @property
+    def eval_steps(self) -> list[int]:
+        evals = min(self.evals, self.steps)
+        return [-(-self.steps * number // evals) for number in range(1, evals + 1)]
+
+    @property
+    def architecture(self) -> tuple[Value | None, ...]:
+        return (self.settings["model"], *(self.settings.get(setting.name) for setting in self.definition.own))
+
+    @property
+    def stream(self) -> tuple[Value, ...]:
+        return tuple(self.settings[name] for name in self.definition.task.stream)
+
+    @property
+    def pack_key(self) -> tuple[object, ...]:
+        """Equal for runs that can train together."""
+        free = (*self.definition.mixes, *self.definition.task.stream, "optimizer_code")
+        return (self.method is not None and self.method.elementwise, *without(self.settings, free).items())
+
+    @property
+    def name(self) -> str:
+        """The architecture and the optimizer, then whatever else isn't at its default, budgets aside."""
+        model = self.definition
+        words = [model.label(self) if model.label else model.name]
+        if self.method:
+            words += [self.method.name, f"lr={self.lr:g}"]
+        for setting in model.common if model.label else model.settings.values():
+            value = self.settings.get(setting.name)
+            if value is None or setting.name in ("optimizer", "lr", "train_images", "eval_images", "evals"):
+                continue
+            if value != setting.default or setting in model.own:
+                words.append(setting.name if value is True else f"{setting.name}={show(value)}")
+        return " ".join(words)
+
+
+def packable(runs: Iterable[Run]) -> list[list[Run]]:
+    """Groups of runs that can train together."""
+    groups = defaultdict(list)
+    for run in runs:
+        groups[run.pack_key].append(run)
+    return list(groups.values())
+
+
+def without(settings: Settings, names: Collection[str]) -> Settings:
+    return {name: value for name, value in settings.items() if name not in names}

@@ -1,0 +1,48 @@
+"""How much work a model is, in units that no machine changes."""
+
+from typing import NamedTuple
+
+
+class Work(NamedTuple):
+    """Per image and forward pass, unless a field says otherwise."""
+
+    multiply_adds: float
+    # Values that the layers write, which training keeps for the backward pass.
+    activations: float
+    parameters: float
+    layers: int
+    # Values that a step holds or writes whatever its batch size: the spectra of convolution weights.
+    scratch: float = 0.0
+    # Multiply-adds that don't grow with the batch: making those spectra, or solving an SVM.
+    fixed_multiply_adds: float = 0.0
+
+    def plus(self, other: "Work") -> "Work":
+        return Work(*(mine + theirs for mine, theirs in zip(self, other, strict=True)))  # type: ignore[arg-type]
+
+
+NOTHING = Work(0, 0, 0, 0)
+
+
+def dense(inputs: int, outputs: int, places: int = 1) -> Work:
+    return Work(places * inputs * outputs, places * outputs, (inputs + 1) * outputs, 1)
+
+
+def convolution(inputs: int, outputs: int, kernel: int, side: int) -> Work:
+    """A same-padded convolution, by whichever of the direct and spectral methods needs fewer products."""
+    pixels, taps = side**2, kernel**2
+    direct = dense(inputs * taps, outputs, pixels)
+    products = 1.5 * (side + kernel // 2) ** 2
+    per_image = products * (inputs * outputs + pixels * (inputs + outputs))
+    if 1.5 * per_image > direct.multiply_adds:
+        return direct
+    return direct._replace(
+        multiply_adds=per_image,
+        activations=direct.activations + products * inputs,
+        scratch=products * inputs * outputs,
+        fixed_multiply_adds=products * taps * inputs * outputs,
+    )
+
+
+def memory_need(work: Work, batch: int) -> float:
+    """Bytes that one run holds at its peak, with the hungriest optimizer and room for a snapshot."""
+    return 4 * (7 * work.parameters + 3 * batch * work.activations + 1.3 * work.scratch)

@@ -1,0 +1,1 @@
+"""Where results are kept: the files, the lock on them, and the ledger."""

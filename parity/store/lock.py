@@ -1,0 +1,132 @@
+"""One driver at a time on a store, and a way for readers to tell whether there is one."""
+
+import json
+import logging
+import os
+import platform
+import threading
+import time
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from parity.errors import StoreError, UserError
+from parity.store.store import MissingFile, Store
+
+log = logging.getLogger(__name__)
+# An object store has no locks, so a driver there renews a lease. One that misses this many seconds is dead.
+LEASE_SECONDS = 20.0
+_FOLDER = "drivers"
+
+
+class StoreInUse(UserError):
+    def __init__(self, store: Store, holder: dict[str, Any]) -> None:
+        who = "`{purpose}` (process {pid} on {host})".format(**holder) if holder else "another driver"
+        super().__init__(f"the store {store} is in use by {who}: wait for it, stop it, or choose another --store")
+
+
+@contextmanager
+def claim(store: Store, purpose: str) -> Iterator[Callable[[], None]]:
+    """Holds the store for writing. Yields a check, which raises if another driver has taken over since."""
+    store.identity()
+    mine = f"{_FOLDER}/{uuid.uuid4().hex}.json"
+
+    def announce() -> None:
+        holder = {"purpose": purpose, "pid": os.getpid(), "host": platform.node(), "time": time.time()}
+        store.write(mine, json.dumps(holder).encode())
+
+    with _file_lock(store, announce) if store.path else _lease(store, mine, announce) as check:
+        try:
+            for name in set(store.names(_FOLDER)) - {mine}:
+                store.delete(name)
+            store.create()
+            yield check
+        finally:
+            if store.path:
+                store.delete(mine)
+
+
+def has_driver(store: Store) -> bool:
+    holders = _holders(store)
+    if not holders or not store.path:
+        return any(time.time() - holder["time"] < LEASE_SECONDS for holder in holders.values())
+    try:
+        with FileLock(store.path / "driver.lock", timeout=0):
+            return False
+    # Someone who may only read the store can't try the lock, and takes the driver's word.
+    except (Timeout, OSError):
+        return True
+
+
+def _holders(store: Store) -> dict[str, dict[str, Any]]:
+    holders = {}
+    for name in store.names(_FOLDER):
+        with suppress(MissingFile, ValueError):
+            holders[name] = json.loads(store.read(name))
+    return holders
+
+
+@contextmanager
+def _file_lock(store: Store, announce: Callable[[], None]) -> Iterator[Callable[[], None]]:
+    """The kernel frees this lock when its holder dies, however it dies."""
+    assert store.path is not None
+    # The wait outlasts a reader's look at the lock.
+    lock = FileLock(store.path / "driver.lock", timeout=2)
+    try:
+        lock.acquire()
+    except Timeout:
+        raise StoreInUse(store, next(iter(_holders(store).values()), {})) from None
+    except OSError as error:
+        raise StoreError(f"can't write to the store {store}: {error.strerror}") from error
+    try:
+        announce()
+        yield lambda: None
+    finally:
+        lock.release()
+
+
+@contextmanager
+def _lease(store: Store, mine: str, announce: Callable[[], None]) -> Iterator[Callable[[], None]]:
+    """Each driver writes its lease and then reads the others', so of two at once, at least one sees the other."""
+    stop, lost = threading.Event(), threading.Event()
+
+    def renew() -> None:
+        while not stop.wait(LEASE_SECONDS / 8):
+            with suppress(StoreError):
+                # A driver that found this lease expired has deleted it.
+                if mine not in store.names(_FOLDER):
+                    return lost.set()
+                announce()
+
+    def check() -> None:
+        if lost.is_set():
+            raise StoreError(f"another driver took over the store {store} while this one couldn't reach it")
+
+    announce()
+    renewer = threading.Thread(target=renew, daemon=True)
+    renewer.start()
+    try:
+        _outwait(store, mine)
+        yield check
+    finally:
+        stop.set()
+        renewer.join()
+        store.delete(mine)
+
+
+def _outwait(store: Store, mine: str) -> None:
+    """Watches other leases for a sign of life. This compares no clocks, which differ between hosts."""
+    before = {name: holder for name, holder in _holders(store).items() if name != mine}
+    if before:
+        log.info("Another driver left a lease on the store; waiting %.0f s to see if it is alive", LEASE_SECONDS)
+    deadline = time.monotonic() + LEASE_SECONDS
+    while before and time.monotonic() < deadline:
+        time.sleep(LEASE_SECONDS / 20)
+        now = _holders(store)
+        before = {name: holder for name, holder in before.items() if name in now}
+        for name, holder in before.items():
+            if now[name] != holder:
+                raise StoreInUse(store, holder)

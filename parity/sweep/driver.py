@@ -1,0 +1,183 @@
+"""Runs a sweep: whatever the ledger lacks goes to the workers, and what they report goes to the ledger."""
+
+import logging
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Protocol
+
+from parity.errors import StoreError
+from parity.runs.files import checkpoint_name, checkpoint_steps
+from parity.runs.result import Result
+from parity.runs.run import Run
+from parity.store.ledger import Ledger
+from parity.store.lock import claim
+from parity.store.store import Store
+from parity.sweep import forecast
+from parity.sweep.follow_up import FollowUps
+from parity.sweep.mirror import mirroring
+from parity.sweep.packing import MOST_DEATHS, Capacity, Job, PackQueue
+from parity.sweep.stopping import Signals, stoppable
+
+log = logging.getLogger(__name__)
+_SECONDS_BETWEEN_SAVES = 1.0
+_SECONDS_BETWEEN_CHORES = 10.0
+
+
+@dataclass(frozen=True)
+class Options:
+    tracking_uri: str | None = None
+    follow_up_trials: int = 20
+    checkpoint_seconds: float = 60.0
+
+
+@dataclass
+class Progress:
+    """Of the runs that this call trains. Work is in forecast seconds, so large runs weigh more."""
+
+    runs: int = 0
+    settled: int = 0
+    failed: int = 0
+    work: float = 0.0
+    work_done: float = 0.0
+
+
+class View(Protocol):
+    def starting(self, todo: int, expected: forecast.Forecast) -> None: ...
+
+    def update(self, progress: Progress) -> None: ...
+
+
+@dataclass(frozen=True)
+class Outcome:
+    ledger: Ledger
+    # The sweep's runs and their follow-ups.
+    run_ids: list[str]
+    trained: int
+
+
+def run_sweep(name: str, runs: list[Run], store: Store, options: Options, view: View) -> Outcome:
+    with stoppable() as signals, claim(store, f"parity run {name}") as check_lock:
+        ledger = Ledger(store)
+        ledger.recover()
+        ledger.enrol(name, runs)
+        follow_ups = FollowUps(ledger, name, runs, options.follow_up_trials)
+        todo = [run for run in runs if not ledger.is_done(run)] + follow_ups.start()
+        ledger.save()
+        _delete_spent_checkpoints(ledger)
+        trained = 0
+        with mirroring(store, options.tracking_uri):
+            if todo:
+                trained = _train(todo, ledger, follow_ups, options, view, signals, check_lock)
+        return Outcome(ledger, [run.id for run in runs] + follow_ups.run_ids(), trained)
+
+
+def _train(
+    todo: list[Run],
+    ledger: Ledger,
+    follow_ups: FollowUps,
+    options: Options,
+    view: View,
+    signals: Signals,
+    check_lock: Callable[[], None],
+) -> int:
+    if not forecast.cluster_address():
+        view.starting(len(todo), forecast.forecast(todo, forecast.local_device()))
+    # Ray takes a second to import, which a finished sweep shouldn't wait for.
+    from parity.sweep.scheduling import cluster, tuning
+
+    with cluster.connect(ledger.store) as connection:
+        signals.listen()
+        driver = _Driver(ledger, follow_ups, connection.capacity, view, [signals.check, check_lock])
+        if forecast.cluster_address():
+            view.starting(len(todo), forecast.forecast(todo, connection.device, driver.queue.capacity.slots))
+        driver.add(todo)
+        try:
+            tuning.schedule(driver, connection, options.checkpoint_seconds)
+        except BaseException:
+            # If the store is the trouble, the first error says so.
+            with suppress(StoreError):
+                check_lock()
+                ledger.suspend()
+            raise
+        ledger.save()
+        view.update(driver.progress)
+    _delete_spent_checkpoints(ledger)
+    return driver.progress.settled
+
+
+def _delete_spent_checkpoints(ledger: Ledger) -> None:
+    """Call right after a save: a checkpoint may go only once the result that replaces it is safe."""
+    for run_id, steps in checkpoint_steps(ledger.store).items():
+        done = run_id in ledger.records and ledger.records[run_id].result.done
+        for step in steps if done else sorted(steps)[:-1]:
+            ledger.store.delete(checkpoint_name(run_id, step))
+
+
+class _Driver:
+    def __init__(
+        self,
+        ledger: Ledger,
+        follow_ups: FollowUps,
+        capacity: Callable[[], Capacity],
+        view: View,
+        checks: list[Callable[[], None]],
+    ) -> None:
+        self.ledger, self.follow_ups, self.capacity, self.view, self.checks = ledger, follow_ups, capacity, view, checks
+        self.queue, self.progress = PackQueue(capacity()), Progress()
+        # For each unsettled run: the most evaluations that it has reported.
+        self._reached: dict[str, int] = {}
+        self._next_save = self._next_chores = 0.0
+
+    def add(self, runs: list[Run]) -> None:
+        for run in runs:
+            if self.ledger.records[run.id].result.state == "failed":
+                self.ledger.report(run.id, Result())
+            self._reached[run.id] = 0
+            self.progress.runs += 1
+            self.progress.work += self.queue.capacity.device.seconds(run)
+        self.queue.add(runs)
+
+    def receive(self, job: Job, results: dict[str, Result]) -> None:
+        for run in job.runs:
+            if result := results.get(run.id):
+                out_of_memory = (result.error or "").startswith("OutOfMemoryError")
+                if not (out_of_memory and self.queue.retry_on_whole_card(job, run)):
+                    self._record(run, result)
+
+    def worker_died(self, job: Job, cause: str) -> None:
+        unfinished = [run for run in job.runs if run.id in self._reached and run.id not in job.handed_on]
+        log.warning("A worker died with %d run(s) unfinished: %.200s", len(unfinished), cause)
+        for run in unfinished:
+            if (result := self.ledger.records[run.id].result).state == "running":
+                self.ledger.report(run.id, replace(result, state="pending"))
+        for run in self.queue.retry_after_death(job, unfinished):
+            self._record(run, Result("failed", error=f"its worker died {MOST_DEATHS} times in a row: {cause}"))
+
+    def tick(self) -> None:
+        for check in self.checks:
+            check()
+        now = time.monotonic()
+        if now >= self._next_save:
+            self._next_save = now + _SECONDS_BETWEEN_SAVES
+            self.ledger.save()
+            self.view.update(self.progress)
+            if now >= self._next_chores:
+                self._next_chores = now + _SECONDS_BETWEEN_CHORES
+                _delete_spent_checkpoints(self.ledger)
+                self.queue.capacity = self.capacity()
+
+    def _record(self, run: Run, result: Result) -> None:
+        self.ledger.report(run.id, result)
+        evals, before = len(run.eval_steps) if run.method else 1, self._reached[run.id]
+        reached = max(before, len(result.curve)) if result.state == "running" else evals
+        self.progress.work_done += self.queue.capacity.device.seconds(run) * (reached - before) / evals
+        self._reached[run.id] = reached
+        if reached > before:
+            self.queue.note_progress(run.id)
+        if result.state != "running":
+            del self._reached[run.id]
+            self.progress.settled += 1
+            self.progress.failed += result.state == "failed"
+            self.add(self.follow_ups.after(run))

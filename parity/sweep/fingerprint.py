@@ -1,0 +1,149 @@
+"""A hash of a user's function and all that it uses of the user's own, so that an edit makes new runs.
+
+Comments, docstrings, layout and the rest of the script don't count: widening its grid keeps old results.
+Installed libraries count by name only.
+"""
+
+import ast
+import dis
+import enum
+import functools
+import hashlib
+import importlib.util
+import inspect
+import linecache
+import pickle
+import site
+import sys
+import sysconfig
+from pathlib import Path
+from types import CodeType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+import parity
+from parity.runs.run import digest
+
+_INSTALLED = [
+    Path(folder).resolve()
+    for folder in (*site.getsitepackages(), site.getusersitepackages(), sysconfig.get_path("stdlib"), *parity.__path__)
+]
+_NOT_BEHAVIOUR = {"__module__", "__doc__", "__dict__", "__weakref__", "__firstlineno__", "__annotations__", "_abc_impl"}
+_NOT_BEHAVIOUR |= {"__static_attributes__", "__slotnames__", "__dataclass_fields__", "__dataclass_params__"}
+
+
+def is_users(module: ModuleType | None) -> bool:
+    if module is not None and module.__name__ == "__main__":
+        return True
+    file = getattr(module, "__file__", None)
+    return bool(file) and not _is_installed(str(file))
+
+
+@functools.cache
+def _is_installed(file: str) -> bool:
+    return any(Path(file).resolve().is_relative_to(folder) for folder in _INSTALLED)
+
+
+class Fingerprint:
+    def __init__(self, function: Any) -> None:
+        # The user's modules that the function reaches, which workers can't be expected to have.
+        self.modules: set[ModuleType] = set()
+        self._seen: dict[int, tuple[int, object]] = {}
+        self.value = digest(self._describe(function, ()))[:12]
+
+    def _describe(self, value: Any, names: tuple[str, ...]) -> Any:
+        """`names` are the attributes that the surrounding code mentions: all that it can use of a module."""
+        if value is None or isinstance(value, bool | int | float | complex | str | bytes | range | enum.Enum):
+            return repr(value)
+        if isinstance(value, list | tuple):
+            return [self._describe(item, names) for item in value]
+        if isinstance(value, set | frozenset):
+            return sorted(repr(self._describe(item, names)) for item in value)
+        if isinstance(value, ModuleType):
+            if not self._owned(value):
+                return value.__name__
+            used = [name for name in names if name in vars(value)]
+            return [(n, self._describe(vars(value)[n], tuple(other for other in names if other != n))) for n in used]
+        if id(value) in self._seen:
+            return self._seen[id(value)][0]
+        self._seen[id(value)] = len(self._seen), value
+
+        if isinstance(value, dict):
+            return self._describe(list(value.items()), names)
+        if isinstance(value, functools.partial):
+            return self._describe((value.func, value.args, value.keywords), names)
+        if isinstance(value, property):
+            return self._describe((value.fget, value.fset), names)
+        if isinstance(value, MethodType):
+            return self._describe((value.__func__, value.__self__), names)
+        if isinstance(value, FunctionType) and self._owned(sys.modules.get(value.__globals__.get("__name__", ""))):
+            return self._function(value)
+        if inspect.isclass(value) and self._owned(sys.modules.get(value.__module__)):
+            members = {name: member for name, member in vars(value).items() if name not in _NOT_BEHAVIOUR}
+            return self._describe((value.__bases__, members), names)
+        if hasattr(value, "__wrapped__"):
+            return self._describe(value.__wrapped__, names)
+        if inspect.isclass(value) or inspect.isroutine(value):
+            return getattr(value, "__qualname__", type(value).__name__)
+        if hasattr(value, "tolist") and hasattr(value, "dtype"):
+            return str(value.dtype), hashlib.sha256(repr(value.tolist()).encode()).hexdigest()
+        return self._describe((type(value), _state(value)), names)
+
+    def _function(self, function: FunctionType) -> Any:
+        codes = _nested(function.__code__)
+        names = tuple(sorted({name for code in codes for name in code.co_names}))
+        steps = [step for code in codes for step in dis.get_instructions(code)]
+        loaded = sorted({step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")})
+        uses = [function.__globals__[name] for name in loaded if name in function.__globals__]
+        uses += [cell.cell_contents for cell in function.__closure__ or ()]
+        uses += [_imported(step.argval) for step in steps if step.opname == "IMPORT_NAME"]
+        return _source(function.__code__), self._describe((uses, function.__defaults__, function.__kwdefaults__), names)
+
+    def _owned(self, module: ModuleType | None) -> bool:
+        if module is not None and is_users(module):
+            self.modules.add(module)
+            return True
+        return False
+
+
+def _imported(name: str) -> ModuleType | None:
+    """The user's module that an import inside a function will load."""
+    spec = importlib.util.find_spec(name.partition(".")[0]) if name and name != "__main__" else None
+    return importlib.import_module(name) if spec and spec.has_location and not _is_installed(str(spec.origin)) else None
+
+
+def _state(value: Any) -> Any:
+    """What pickling would send to a worker."""
+    try:
+        return value.__reduce_ex__(pickle.DEFAULT_PROTOCOL)[1:3]
+    except TypeError:
+        return None
+
+
+def _nested(code: CodeType) -> list[CodeType]:
+    return [code, *(inner for const in code.co_consts if isinstance(const, CodeType) for inner in _nested(const))]
+
+
+def _source(code: CodeType) -> Any:
+    """Source rather than bytecode where there is any, since bytecode changes with each Python release."""
+    found = _definitions("".join(linecache.getlines(code.co_filename))).get((code.co_name, code.co_firstlineno))
+    if found:
+        return found
+    constants = [repr(const) for part in _nested(code) for const in part.co_consts if not isinstance(const, CodeType)]
+    return [part.co_code.hex() for part in _nested(code)], code.co_names, constants
+
+
+@functools.cache
+def _definitions(source: str) -> dict[tuple[str, int], list[str]]:
+    tree = ast.parse(source)
+    for node in ast.walk(tree):
+        if isinstance(node, ast.FunctionDef | ast.ClassDef) and ast.get_docstring(node) is not None:
+            node.body = node.body[1:] or [ast.Pass()]
+    found: dict[tuple[str, int], list[str]] = {}
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Lambda):
+            found.setdefault(("<lambda>", node.lineno), []).append(ast.unparse(node))
+        elif isinstance(node, ast.FunctionDef):
+            line = min(part.lineno for part in (node, *node.decorator_list))
+            # Without its decorators: the defaults in `@parity.model(...)` are settings, and hashed as such.
+            found[node.name, line] = [ast.unparse(part) for part in (node.args, *node.body)]
+    return found

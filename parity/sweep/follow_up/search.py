@@ -1,0 +1,130 @@
+"""One study in Optuna's terms. The only module that speaks to Optuna.
+
+The study is built afresh from ledger records for each wave, so it never holds a stale trial.
+`optuna.db` is a copy for users to open.
+"""
+
+import logging
+import shutil
+from collections.abc import Container
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import optuna
+from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution
+from optuna.trial import FrozenTrial, TrialState
+from sqlalchemy.exc import SQLAlchemyError
+
+from parity.errors import describe
+from parity.runs.catalog import MODELS, OPTIMIZERS, make_run
+from parity.runs.run import Run, digest, without
+from parity.store.ledger import Record
+from parity.store.store import Store, sqlite_uri
+from parity.sweep.follow_up.ranking import merit
+from parity.training.tracing import GUESS, work_of
+
+log = logging.getLogger(__name__)
+optuna.logging.set_verbosity(optuna.logging.ERROR)
+_ASKS_PER_TRIAL = 20
+
+
+class Search:
+    def __init__(self, name: str, origin: Record, parents: list[Record], trials: list[Record]) -> None:
+        self.name, self.origin, self.seed = name, origin, int(digest(name, len(trials))[:8], 16)
+        self.space = _space(parents)
+        ordered = [origin, *(parent for parent in parents if parent is not origin), *trials]
+        self.history = [self._trial(record) for record in ordered if self._in_space(record)]
+
+    def suggest(self, count: int, taken: Container[str]) -> list[Run]:
+        """Up to `count` new runs: fewer only if the neighbourhood is used up."""
+        sampler = optuna.samplers.TPESampler(seed=self.seed, n_startup_trials=5)
+        study = optuna.create_study(direction="maximize", sampler=sampler)
+        study.add_trials(self.history)
+        runs: dict[str, Run] = {}
+        for _ in range(_ASKS_PER_TRIAL * count if self.space else 0):
+            trial = study.ask(self.space)
+            run = self._run(trial.params)
+            # Sizes that a user's model refuses, such as a width that its heads don't divide.
+            unbuildable = work_of(run) == GUESS != work_of(make_run(self.origin.settings))
+            if run.id in taken or run.id in runs or unbuildable:
+                study.tell(trial, state=TrialState.PRUNED)
+                continue
+            runs[run.id] = run
+            if len(runs) == count:
+                break
+        return list(runs.values())
+
+    def save(self, store: Store) -> None:
+        path = store.local_folder / "optuna.db"
+        try:
+            storage = _storage(store, path)
+            study = optuna.create_study(
+                storage=storage, study_name=self.name, direction="maximize", load_if_exists=True
+            )
+            held = [_essence(trial) for trial in study.trials]
+            if held != [_essence(trial) for trial in self.history[: len(held)]]:
+                # A widened sweep brought new parents, or a failed trial has since finished.
+                optuna.delete_study(study_name=self.name, storage=storage)
+                return self.save(store)
+            study.add_trials(self.history[len(held) :])
+        except (SQLAlchemyError, optuna.exceptions.StorageInternalError) as error:
+            log.warning("%s can't be written (%.200s); delete it, and the next run rebuilds it", path, describe(error))
+            return
+        if not store.path:
+            store.write(path.name, path.read_bytes())
+
+    def _run(self, params: dict[str, Any]) -> Run:
+        rounded = {name: float(f"{value:.4g}") if isinstance(value, float) else value for name, value in params.items()}
+        settings = without(self.origin.settings, ["optimizer_code"]) | rounded
+        optimizer = OPTIMIZERS.get(settings.get("optimizer", ""))
+        return make_run(settings | ({"optimizer_code": optimizer.code()} if optimizer and optimizer.code else {}))
+
+    def _in_space(self, record: Record) -> bool:
+        return all(
+            record.settings[name] in span.choices
+            if isinstance(span, CategoricalDistribution)
+            else span.low <= record.settings[name] <= span.high
+            for name, span in self.space.items()
+        )
+
+    def _trial(self, record: Record) -> FrozenTrial:
+        # A diverged run is a result, the worst there is. A failed one is no evidence either way.
+        return optuna.trial.create_trial(
+            state=TrialState.COMPLETE if record.result.done else TrialState.FAIL,
+            value=merit(record) if record.result.done else None,
+            params={name: record.settings[name] for name in self.space},
+            distributions=self.space,
+            user_attrs={"run_id": record.run_id, "role": "trial" if record.link else "parent"},
+        )
+
+
+def _space(parents: list[Record]) -> dict[str, Any]:
+    """Around every parent at once."""
+    space: dict[str, BaseDistribution] = {}
+    for name, setting in MODELS[parents[0].settings["model"]].settings.items():
+        if setting.nearby and name in parents[0].settings:
+            values = sorted({value for parent in parents for value in setting.nearby(parent.settings[name])})
+            if isinstance(values[0], float):
+                space[name] = FloatDistribution(float(f"{values[0]:.4g}"), float(f"{values[-1]:.4g}"), log=True)
+            elif len(values) > 1:
+                space[name] = CategoricalDistribution(values)
+    return space
+
+
+def _essence(trial: FrozenTrial) -> tuple[object, ...]:
+    return trial.user_attrs, trial.state, trial.distributions
+
+
+@cache
+def _storage(store: Store, path: Path) -> optuna.storages.RDBStorage:
+    if not path.exists():
+        # Made aside and then renamed, because a kill among its first tables leaves a file that never opens.
+        draft = path.with_suffix(".draft")
+        draft.unlink(missing_ok=True)
+        if not store.path and store.exists(path.name):
+            with store.reading(path.name) as source, draft.open("wb") as target:
+                shutil.copyfileobj(source, target)
+        optuna.storages.RDBStorage(sqlite_uri(draft)).engine.dispose()
+        draft.replace(path)
+    return optuna.storages.RDBStorage(sqlite_uri(path))

@@ -1,0 +1,40 @@
+"""The SQLite database that MLflow uses when no server is given."""
+
+import shutil
+import sqlite3
+import tempfile
+from contextlib import closing
+from importlib.metadata import version
+from pathlib import Path
+
+from filelock import FileLock
+
+from parity.runs.memo import cache_folder
+from parity.store.store import Store, sqlite_uri
+
+
+def local_database(store: Store) -> str:
+    """Its URI. It is made whole or not at all, because MLflow can't open a half-migrated database."""
+    path = store.local_folder / "mlflow.db"
+    if not path.exists():
+        draft = path.with_suffix(".draft")
+        shutil.copyfile(_empty_database(), draft)
+        for companion in ("-wal", "-shm", "-journal"):
+            Path(f"{path}{companion}").unlink(missing_ok=True)
+        draft.replace(path)
+    return sqlite_uri(path)
+
+
+def _empty_database() -> Path:
+    """Made once per machine, since MLflow's migrations take seconds."""
+    from mlflow import MlflowClient
+
+    path = cache_folder() / f"mlflow-{version('mlflow')}.db"
+    with FileLock(path.with_suffix(".lock")), tempfile.TemporaryDirectory(dir=path.parent) as folder:
+        if not path.exists():
+            made, copy = Path(folder, "made.db"), Path(folder, "copy.db")
+            MlflowClient(sqlite_uri(made)).search_experiments()
+            with closing(sqlite3.connect(made)) as source, closing(sqlite3.connect(copy)) as target:
+                source.backup(target)
+            copy.replace(path)
+    return path

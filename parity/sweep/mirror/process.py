@@ -1,0 +1,110 @@
+"""Starts and ends the mirror's process. As a program, it is that process.
+
+It follows the ledger until a line arrives on its input, then catches up and exits. If its input closes
+first, the driver has died, and it exits at once.
+"""
+
+import logging
+import os
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from filelock import FileLock
+
+from parity.errors import describe
+from parity.store.store import Store, without_secrets
+
+log = logging.getLogger(__name__)
+
+QUIET = {
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    "MLFLOW_MODEL_CATALOG_URI": "",
+    "MLFLOW_LOGGING_LEVEL": "ERROR",
+    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
+    "MLFLOW_DISABLE_AGENT_HINT": "1",
+}
+# MLflow's own retries block for minutes, and a retried create can duplicate a run. The mirror retries instead.
+_IMPATIENT = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0", "MLFLOW_HTTP_REQUEST_TIMEOUT": "30"}
+_SECONDS_BETWEEN_LOOKS = 1.5
+_SECONDS_AFTER_A_STOP = 8.0
+_LAST_TRIES = 3
+
+
+@contextmanager
+def mirroring(store: Store, tracking_uri: str | None) -> Iterator[None]:
+    """Mirrors while the block runs, and waits at its end for the mirror to catch up or give up."""
+    # In the environment and not on the command line, since both may hold passwords.
+    where = {"PARITY_STORE": store.location, "MLFLOW_TRACKING_URI": tracking_uri or ""}
+    with subprocess.Popen(
+        [sys.executable, "-P", "-c", f"import {__name__}; {__name__}.main()"],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        text=True,
+        env={**os.environ, **QUIET, **_IMPATIENT, **where},
+        # Out of reach of a Ctrl-C, so that it can still record the stop.
+        start_new_session=True,
+    ) as child:
+        assert child.stdin is not None and child.stdout is not None
+        messages = child.stdout
+        relay = threading.Thread(target=lambda: [log.warning(line.strip()) for line in messages], daemon=True)  # type: ignore[func-returns-value]
+        relay.start()
+        patience: float | None = _SECONDS_AFTER_A_STOP
+        try:
+            yield
+            patience = None
+        finally:
+            try:
+                with suppress(BrokenPipeError, subprocess.TimeoutExpired):
+                    os.write(child.stdin.fileno(), b"\n")
+                    child.wait(patience)
+            finally:
+                child.kill()
+                relay.join()
+
+
+def main() -> None:
+    finish = threading.Event()
+
+    def watch_driver() -> None:
+        while os.read(0, 1):
+            finish.set()
+        os._exit(1)
+
+    threading.Thread(target=watch_driver, daemon=True).start()
+    store, uri = Store(os.environ["PARITY_STORE"]), os.environ.pop("MLFLOW_TRACKING_URI")
+    with FileLock(store.local_folder / "mirror.lock"):
+        _follow(store, uri, finish)
+    os._exit(0)
+
+
+def _follow(store: Store, uri: str, finish: threading.Event) -> None:
+    from parity.sweep.mirror.copier import Copier
+
+    place = f"MLflow at {without_secrets(uri)}" if uri else "MLflow's database"
+    copier, failing, last_tries = None, False, 0
+    while True:
+        last = finish.is_set()
+        try:
+            copier = copier or Copier(store, uri)
+            copier.catch_up()
+        except Exception as error:
+            # After an error, nothing that was known of MLflow's contents is trusted.
+            copier, cause = None, describe(error).replace(uri or "\0", without_secrets(uri))[:300]
+            last_tries += last
+            if last_tries == _LAST_TRIES:
+                return print(f"{place} is behind. Every result is safe; run again to catch up. ({cause})", flush=True)
+            if not failing:
+                print(f"{place} can't be written. Training goes on, and it will catch up. ({cause})", flush=True)
+            failing = True
+            time.sleep(1) if last else finish.wait(3 * _SECONDS_BETWEEN_LOOKS)
+            continue
+        if failing:
+            print(f"{place} has caught up.", flush=True)
+        if last:
+            return
+        failing = False
+        finish.wait(_SECONDS_BETWEEN_LOOKS)

@@ -1,0 +1,68 @@
+"""The MLflow UI on a store."""
+
+import logging
+import os
+import socket
+import sys
+from typing import NoReturn
+
+from parity.errors import UserError
+from parity.store.ledger import Ledger
+from parity.store.lock import claim, has_driver
+from parity.store.store import Store, without_secrets
+from parity.sweep.mirror.database import local_database
+from parity.sweep.mirror.process import QUIET, mirroring
+
+log = logging.getLogger(__name__)
+
+
+def catch_up(store: Store, tracking_uri: str | None) -> None:
+    """Brings MLflow level with the ledger, unless a driver is alive and doing just that."""
+    if not has_driver(store):
+        with claim(store, "parity ui"):
+            Ledger(store).recover()
+    elif store.path or tracking_uri:
+        return
+    log.info("Bringing MLflow up to date with the ledger.")
+    with mirroring(store, tracking_uri):
+        pass
+
+
+def link(store: Store, tracking_uri: str | None, sweep: str, port: int) -> str:
+    """The address of a sweep's table of runs."""
+    os.environ.update(QUIET, MLFLOW_HTTP_REQUEST_MAX_RETRIES="0")
+    from mlflow import MlflowClient
+    from mlflow.exceptions import MlflowException
+
+    try:
+        found = MlflowClient(tracking_uri or local_database(store)).get_experiment_by_name(sweep)
+    except MlflowException as error:
+        raise UserError(f"can't reach MLflow at {without_secrets(tracking_uri or '')}: is its server up?") from error
+    root = without_secrets(tracking_uri or "").rstrip("/") if is_server(tracking_uri) else f"http://127.0.0.1:{port}"
+    return f"{root}/#/experiments{f'/{found.experiment_id}/runs' if found else ''}?workflowType=machine_learning"
+
+
+def is_server(tracking_uri: str | None) -> bool:
+    return (tracking_uri or "").startswith(("http://", "https://"))
+
+
+def check_port(port: int) -> None:
+    try:
+        socket.create_server(("127.0.0.1", port)).close()
+    except OSError as error:
+        raise UserError(
+            f"can't listen on port {port} ({os.strerror(error.errno or 0)}): choose another --port"
+        ) from None
+
+
+def serve(store: Store, tracking_uri: str | None, port: int) -> NoReturn:
+    """Becomes MLflow's server, on loopback, so that a signal to this process reaches it directly."""
+    environment = {
+        **os.environ,
+        **QUIET,
+        "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
+        "MLFLOW_BACKEND_STORE_URI": tracking_uri or local_database(store),
+    }
+    options = ["--host", "127.0.0.1", "--port", str(port), "--workers", "1", "--uvicorn-opts", "--log-level warning"]
+    options += ["--artifacts-destination", str(store.local_folder / "artifacts")]
+    os.execve(sys.executable, [sys.executable, "-P", "-m", "mlflow", "server", *options], environment)

@@ -1,0 +1,114 @@
+"""A connection to Ray: the cluster named by RAY_ADDRESS, or else a private one on this machine."""
+
+import logging
+import os
+import secrets
+import shutil
+import site
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+import ray
+from filelock import FileLock, Timeout
+
+from parity.errors import UserError, describe
+from parity.runs.files import Files
+from parity.store.store import Store
+from parity.sweep import forecast
+from parity.sweep.packing import Capacity
+
+_SCRATCH_PREFIX = "parity-"
+# Ray puts sockets about 65 characters below its folder, and a socket's path may have 103.
+_LONGEST_TEMP_FOLDER = 20
+
+
+@dataclass
+class Cluster:
+    device: forecast.Device
+    # The store, as workers reach it.
+    files: Files
+    # Deleted when the connection ends.
+    scratch: Path
+    # Variables that workers set before they train.
+    environment: dict[str, str]
+
+    def capacity(self) -> Capacity:
+        """As it is now: nodes come and go."""
+        nodes = [node["Resources"] for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
+        return Capacity(
+            self.device,
+            cpus=sum(node["CPU"] for node in nodes),
+            gpus=sum(node.get("GPU", 0) for node in nodes),
+            node_cpus=min((node["CPU"] for node in nodes), default=1),
+            node_memory=min((node.get("memory", 1e9) for node in nodes), default=1e9),
+        )
+
+
+@contextmanager
+def connect(store: Store) -> Iterator[Cluster]:
+    address = forecast.cluster_address()
+    with _scratch() as scratch:
+        try:
+            yield _join(address, store, scratch) if address else _start(store, scratch)
+        finally:
+            ray.shutdown()
+
+
+def _init(**options: Any) -> None:
+    ray.init(logging_level=logging.ERROR, **options)
+    # Tune logs a dead worker with its traceback. The driver says it in a line, and the ledger has the rest.
+    logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
+
+
+def _join(address: str, store: Store, scratch: Path) -> Cluster:
+    try:
+        _init(address=address)
+    except (ConnectionError, ValueError, ray.exceptions.RayError) as error:
+        raise UserError(f"can't join the Ray cluster at RAY_ADDRESS={address}: {describe(error)}") from error
+    return Cluster(forecast.local_device(), store, scratch, {})
+
+
+def _start(store: Store, scratch: Path) -> Cluster:
+    device = forecast.local_device()
+    # The head asks cloud metadata addresses where it is, unless its HOME holds this file. No switch exists.
+    (scratch / "ray_bootstrap_config.yaml").write_text("{}")
+    home = str(Path.home())
+    # A token of its own keeps other users of the machine out, and Ray from writing one into the real HOME.
+    os.environ.update(RAY_AUTH_MODE="token", RAY_AUTH_TOKEN=secrets.token_hex(32))
+    # The head posts an "opted out" report even with statistics off. A URL with no scheme sends nothing.
+    quiet = {"HOME": str(scratch), "RAY_USAGE_STATS_REPORT_URL": "nowhere", "PYTHONUSERBASE": site.getuserbase()}
+    with patch.dict(os.environ, quiet):
+        _init(
+            address="local",
+            # Ray counts a container's quota, but not the cores that `taskset` or Slurm leave to a process.
+            num_cpus=forecast.local_cores() if forecast.local_cores() != os.cpu_count() else None,
+            num_gpus=device.gpus,
+            include_dashboard=False,
+            # Only settings and results pass through it.
+            object_store_memory=100 * 2**20,
+            _temp_dir=str(scratch),
+        )
+    return Cluster(device, store, scratch, {"HOME": home})
+
+
+@contextmanager
+def _scratch() -> Iterator[Path]:
+    """A private folder for Ray's logs and Tune's files. Also removes those that killed drivers left."""
+    parent = Path(tempfile.gettempdir() if len(tempfile.gettempdir()) <= _LONGEST_TEMP_FOLDER else "/tmp")
+    for marker in parent.glob(f"{_SCRATCH_PREFIX}*/parity-driver"):
+        with suppress(Timeout, OSError):
+            if marker.stat().st_uid == os.getuid():
+                with FileLock(marker.with_suffix(".lock"), timeout=0):
+                    shutil.rmtree(marker.parent, ignore_errors=True)
+    folder = Path(tempfile.mkdtemp(prefix=_SCRATCH_PREFIX, dir=parent))
+    try:
+        with FileLock(folder / "parity-driver.lock"):
+            (folder / "parity-driver").touch()
+            yield folder
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)

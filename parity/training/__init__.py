@@ -1,0 +1,1 @@
+"""The pack trainer and its fast paths. Needs torch and nothing else."""

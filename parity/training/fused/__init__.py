@@ -1,0 +1,1 @@
+"""Several copies of a sequential network, trained as one: batched layers with their own backward passes."""

@@ -1,0 +1,120 @@
+"""Reads a plain `nn.Sequential`, and says how to lay it out and run it as a pack."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from parity.models import cnn
+from parity.training import measure
+from parity.training.fused import layers
+from parity.training.fused.spectral import SeparableConv, SpectralConv
+
+ALGORITHMS: dict[str, type[layers.Weighted]] = {
+    "dense": layers.Dense,
+    "direct": layers.DirectConv,
+    "unfolded": layers.UnfoldedConv,
+    "spectral": SpectralConv,
+    "separable": SeparableConv,
+}
+# The transforms grow with the square of the pixel count.
+_LARGEST_SPECTRAL_SIDE = 32
+
+
+@dataclass(frozen=True)
+class Weights:
+    """A layer with weights. In a pack they are [kernel, kernel, out, in] or [out, in], followed by the biases."""
+
+    name: str
+    shape: tuple[int, ...]
+    # The input of one image, channels last. Maps that were flattened keep their shape here.
+    source: tuple[int, ...]
+    first: bool
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape) + self.shape[-2]
+
+    def split(self, flat: Tensor) -> tuple[Tensor, Tensor]:
+        """Views of the weights and the biases, along the last dimension."""
+        return flat[..., : -self.shape[-2]].unflatten(-1, self.shape), flat[..., -self.shape[-2] :]
+
+    def as_in_module(self, weight: Tensor) -> Tensor:
+        """A view of one member's weights in the module's order, which puts channels first."""
+        return weight.permute(2, 3, 0, 1) if len(self.shape) == 4 else weight.unflatten(1, self.source).movedim(-1, 1)
+
+    @property
+    def algorithms(self) -> list[str]:
+        if len(self.shape) == 2:
+            return ["dense"]
+        if self.shape[0] == 1:
+            return ["dense", "direct"]
+        if self.first:
+            return ["direct", "unfolded"]
+        square = self.source[0] == self.source[1] <= _LARGEST_SPECTRAL_SIDE
+        return ["direct", "spectral", "separable"] if square else ["direct"]
+
+    def fastest(self, batch: int, dtype: torch.dtype, device: torch.device) -> str:
+        # Several small members at once on a GPU, where what counts is how well an algorithm batches.
+        members = max(1, min(18, 2**20 // self.size)) if device.type == "cuda" else 1
+
+        def cost(algorithm: str) -> float:
+            # On a CPU the direct method takes seconds on a large layer, and is linear in the batch.
+            images = min(batch, 16) if algorithm == "direct" and device.type == "cpu" and self.size > 2**20 else batch
+            flat = torch.full((2, members, self.size), 1 / self.size, dtype=dtype, device=device)
+            inputs = torch.ones(members, images, *self.source, dtype=dtype, device=device)
+            layer = ALGORITHMS[algorithm](*self.split(flat[0]), *self.split(flat[1]), self.first)
+
+            def step() -> None:
+                layer.prepare()
+                layer.backward(layer.forward(inputs, training=True).contiguous())
+
+            return measure.seconds(step, device) * batch / images
+
+        return measure.fastest((self.shape, self.source, self.first, batch, str(dtype)), device, self.algorithms, cost)
+
+
+Blueprint = list[Weights | type[layers.Layer]]
+
+
+def blueprint(module: nn.Module, pattern: tuple[int, ...]) -> Blueprint | None:
+    """The layers of `module` for inputs of shape `pattern`, or None if it must be trained as it stands."""
+    if type(module) is not nn.Sequential or not _is_plain(module):
+        return None
+    parts: Blueprint = []
+    source, is_flat, first = (*pattern[1:], pattern[0]), len(pattern) == 1, True
+    for name, layer in module._modules.items():
+        if type(layer) is nn.Linear and is_flat and layer.in_features == math.prod(source):
+            parts.append(Weights(name, (layer.out_features, layer.in_features), source, first))
+            source, first = (layer.out_features,), False
+        elif type(layer) is nn.Conv2d and not is_flat and _keeps_size(layer) and layer.in_channels == source[-1]:
+            parts.append(Weights(name, (*layer.kernel_size, layer.out_channels, layer.in_channels), source, first))
+            source, first = (*source[:2], layer.out_channels), False
+        elif type(layer) is nn.Flatten and (layer.start_dim, layer.end_dim) == (1, -1):
+            parts.append(layers.Flatten)
+            is_flat = True
+        # ReLU works in place, so it must follow a layer that made a new tensor.
+        elif type(layer) is nn.ReLU and parts and isinstance(parts[-1], Weights):
+            parts.append(layers.ReLU)
+        elif type(layer) in (cnn.GlobalMax, cnn.GlobalSum) and not is_flat and not first:
+            parts.append(layers.GlobalMax if type(layer) is cnn.GlobalMax else layers.GlobalSum)
+            source, is_flat = source[-1:], True
+        else:
+            return None
+    return parts if is_flat and len(source) == 1 and not first else None
+
+
+def _is_plain(module: nn.Sequential) -> bool:
+    """No hooks, and each layer has a trainable weight and bias of its own or nothing at all."""
+    weighted = [name for name, layer in module._modules.items() if isinstance(layer, nn.Linear | nn.Conv2d)]
+    expected = [f"{name}.{kind}" for name in weighted for kind in ("weight", "bias")]
+    trainable = [name for name, value in module.named_parameters() if value.requires_grad and not value._backward_hooks]
+    hooked = any(part._forward_hooks or part._forward_pre_hooks or part._backward_hooks for part in module.modules())
+    return trainable == expected == list(module.state_dict()) and not hooked
+
+
+def _keeps_size(conv: nn.Conv2d) -> bool:
+    size = conv.kernel_size[0]
+    ordinary = (conv.stride, conv.dilation, conv.groups, conv.padding_mode) == ((1, 1), (1, 1), 1, "zeros")
+    return ordinary and size % 2 == 1 and conv.kernel_size[1] == size and conv.padding in ("same", (size // 2,) * 2)

@@ -1,0 +1,93 @@
+"""The networks of a pack as one set of batched layers over one block of weights."""
+
+import torch
+from torch import Tensor
+
+from parity.tasks import Data
+from parity.training.fused.blueprint import ALGORITHMS, Blueprint, Weights
+from parity.training.fused.layers import Layer, Weighted
+
+StateDict = dict[str, Tensor]
+
+
+class FusedNetworks:
+    """Each member's weights are one row, so its optimizer takes a step in one call."""
+
+    def __init__(
+        self,
+        parts: Blueprint,
+        algorithms: list[str],
+        states: list[StateDict],
+        device: torch.device,
+        dtype: torch.dtype,
+        compute: torch.dtype,
+    ) -> None:
+        self.method = " ".join(["fused", *algorithms])
+        self._weighted = [part for part in parts if isinstance(part, Weights)]
+        # Rows and layers start on 64-value boundaries: products then take the same path in any row.
+        self._sizes = [-(-part.size // 64) * 64 for part in self._weighted]
+        self._weights = torch.zeros(len(states), sum(self._sizes), dtype=dtype, device=device)
+        self.slopes = torch.zeros_like(self._weights)
+        self._working = self._weights if compute == dtype else torch.empty_like(self._weights, dtype=compute)
+        for member, state in enumerate(states):
+            self.load(member, state)
+
+        views = zip(self._weighted, algorithms, self._views(self._working), self._views(self.slopes), strict=True)
+        built = (ALGORITHMS[algorithm](*values, *slope, part.first) for part, algorithm, values, slope in views)
+        self._layers: list[Layer] = [next(built) if isinstance(part, Weights) else part() for part in parts]
+        self._trained = self._layers[parts.index(self._weighted[0]) :]
+
+    def parameters(self, member: int) -> list[Tensor]:
+        row = self._weights[member]
+        row.grad = self.slopes[member]
+        return [row]
+
+    def state(self, member: int) -> StateDict:
+        """A copy of one member's weights on the host, as the plain module names and shapes them."""
+        state = {}
+        for name, view in self._named(member).items():
+            values = view.to("cpu", copy=True, memory_format=torch.contiguous_format)
+            state[name] = values.flatten(1) if name in self._matrices else values
+        return state
+
+    def load(self, member: int, state: StateDict) -> None:
+        for name, view in self._named(member).items():
+            view.copy_(state[name].reshape(view.shape))
+
+    def gradients(self, inputs: Tensor, targets: Tensor, data: Data, step: int) -> Tensor:
+        self.prepare()
+        outputs = self._forward(inputs, training=True)
+        gradient = (data.loss_gradient(outputs, targets) / outputs.shape[1]).to(self._working.dtype)
+        for layer in reversed(self._trained):
+            gradient = layer.backward(gradient)
+        return data.loss(outputs, targets).mean(1)
+
+    def prepare(self) -> None:
+        if self._working is not self._weights:
+            self._working.copy_(self._weights)
+        for layer in self._layers:
+            if isinstance(layer, Weighted):
+                layer.prepare()
+
+    def predict(self, inputs: Tensor) -> Tensor:
+        return self._forward(inputs, training=False)
+
+    def _forward(self, inputs: Tensor, training: bool) -> Tensor:
+        values = inputs.to(self._working.dtype).movedim(2, -1)
+        for layer in self._layers:
+            values = layer.forward(values, training)
+        return values.to(self._weights.dtype)
+
+    @property
+    def _matrices(self) -> set[str]:
+        return {f"{part.name}.weight" for part in self._weighted if len(part.shape) == 2}
+
+    def _views(self, flat: Tensor) -> list[tuple[Tensor, Tensor]]:
+        blocks = zip(self._weighted, flat.split(self._sizes, -1), strict=True)
+        return [part.split(block[..., : part.size]) for part, block in blocks]
+
+    def _named(self, member: int) -> StateDict:
+        named = {}
+        for part, (weight, bias) in zip(self._weighted, self._views(self._weights[member]), strict=True):
+            named[f"{part.name}.weight"], named[f"{part.name}.bias"] = part.as_in_module(weight), bias
+        return named

@@ -1,0 +1,92 @@
+"""The protocol's optimizers, each a single fused call per step, with no host sync."""
+
+import math
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+
+class SGD:
+    """Plain gradient descent, and the bookkeeping that the others share."""
+
+    def __init__(self, parameters: Iterable[Tensor], lr: float) -> None:
+        self.parameters, self.lr, self.steps = list(parameters), lr, 0
+        self.buffers: dict[str, list[Tensor]] = {}
+
+    @torch.no_grad()
+    def step(self) -> None:
+        self.steps += 1
+        self.update([parameter.grad for parameter in self.parameters])
+
+    def update(self, gradients: list[Any]) -> None:
+        torch._foreach_add_(self.parameters, gradients, alpha=-self.lr)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"steps": self.steps, **self.buffers}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.steps = state["steps"]
+        for name, buffers in self.buffers.items():
+            for buffer, saved in zip(buffers, state[name], strict=True):
+                buffer.copy_(saved)
+
+
+class Adam(SGD):
+    """Equal to `torch.optim.Adam` at its defaults."""
+
+    betas, eps = (0.9, 0.999), 1e-8
+
+    def __init__(self, parameters: Iterable[Tensor], lr: float) -> None:
+        super().__init__(parameters, lr)
+        self.buffers = {name: [torch.zeros_like(p) for p in self.parameters] for name in ("mean", "square")}
+        # Told that the step is this late, the fused kernel corrects no bias, and subclasses can do their own.
+        self._late = [torch.full((), 1e9, device=self.parameters[0].device)] * len(self.parameters)
+
+    def update(self, gradients: list[Any]) -> None:
+        first, second = self.corrections()
+        self.adapt(gradients, self.lr * math.sqrt(second) / first, self.eps * math.sqrt(second))
+
+    def corrections(self) -> tuple[float, float]:
+        return 1 - self.betas[0] ** self.steps, 1 - self.betas[1] ** self.steps
+
+    def adapt(self, gradients: list[Any], rate: float, eps: float) -> None:
+        """Updates both moments, then subtracts rate * mean / (sqrt(square) + eps)."""
+        torch._fused_adam_(
+            self.parameters, gradients, self.buffers["mean"], self.buffers["square"], [], self._late,
+            lr=rate, beta1=self.betas[0], beta2=self.betas[1], eps=eps, weight_decay=0.0, amsgrad=False, maximize=False,
+        )  # fmt: skip
+
+
+class RAdam(Adam):
+    """Rectified Adam (Liu et al., 2019), equal to `torch.optim.RAdam` at its defaults."""
+
+    def update(self, gradients: list[Any]) -> None:
+        first, second = self.corrections()
+        longest = 2 / (1 - self.betas[1]) - 1
+        length = longest - 2 * self.steps * (1 - second) / second
+        if length > 5:
+            rectifier = (length - 4) * (length - 2) * longest / ((longest - 4) * (longest - 2) * length)
+            self.adapt(gradients, self.lr * math.sqrt(rectifier * second) / first, self.eps)
+        else:
+            # Too few gradients to trust their variance: a momentum step.
+            self.adapt(gradients, 0.0, self.eps)
+            torch._foreach_add_(self.parameters, self.buffers["mean"], alpha=-self.lr / first)
+
+
+class Ranger(RAdam):
+    """The August 2019 version that the paper cites: RAdam inside Lookahead, with no gradient centralisation."""
+
+    betas, eps = (0.95, 0.999), 1e-5
+    period, share = 6, 0.5
+
+    def __init__(self, parameters: Iterable[Tensor], lr: float) -> None:
+        super().__init__(parameters, lr)
+        self.buffers["slow"] = [parameter.detach().clone() for parameter in self.parameters]
+
+    def update(self, gradients: list[Any]) -> None:
+        super().update(gradients)
+        if self.steps % self.period == 0:
+            torch._foreach_lerp_(self.buffers["slow"], self.parameters, self.share)
+            torch._foreach_copy_(self.parameters, self.buffers["slow"])

@@ -1,0 +1,168 @@
+"""Runs of one architecture taking their steps together."""
+
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from parity.runs import chance
+from parity.runs.result import Point, Result
+from parity.runs.run import Run, load
+from parity.tasks import Batch, Data
+from parity.training import graphs
+from parity.training.fused.network import FusedNetworks, StateDict
+from parity.training.networks import Engine, Networks, make_networks
+from parity.training.tracing import work_of
+
+Snapshot = dict[str, Any]
+# Above this many multiply-adds a step, a GPU spends its time computing, and a graph saves nothing.
+_LAUNCH_BOUND = 2e11
+
+
+@dataclass(eq=False)
+class Member:
+    run: Run
+    optimizer: Any
+    result: Result = field(default_factory=lambda: Result("running"))
+    # Of the steps since the last evaluation.
+    loss_sum: float = 0.0
+    # The evaluation that did best among those that passed the screen, and its weights.
+    best: tuple[Point, StateDict] | None = None
+
+
+class Pack:
+    def __init__(self, runs: list[Run], engine: Engine, saved: Callable[[Run], Snapshot] | None = None) -> None:
+        """Starts each run from its first weights, or from the snapshot that `saved` gives."""
+        self.run, self.engine, self.step = runs[0], engine, 0
+        by_stream = {stream: data_of(run, engine) for stream, run in {run.stream: run for run in runs}.items()}
+        self.streams = list(by_stream.values())
+        self.data = self.streams[0]
+        self._stream_of = torch.tensor([list(by_stream).index(run.stream) for run in runs], device=engine.device)
+        self.networks = make_networks(runs, self.data.pattern, engine)
+        self.members = []
+        for number, run in enumerate(runs):
+            assert run.method is not None
+            self.members.append(Member(run, load(run.method.build)(self.networks.parameters(number), run.lr)))
+            if saved:
+                self._restore(number, saved(run))
+        self._replay: graphs.Step | None = None
+        self._untried_graph = (
+            engine.recorder is not None
+            and isinstance(self.networks, FusedNetworks)
+            and len(runs) * self.run.batch_size * work_of(self.run).multiply_adds < _LAUNCH_BOUND
+        )
+
+    def steps(self, count: int) -> Tensor:
+        """Takes `count` steps without waiting for the device. Returns their losses, by step and member."""
+        size = self.run.batch_size
+        inputs, targets = self._batch(lambda data: data.train(self.step * size, count * size))
+        losses = torch.empty(count, len(self.members), dtype=self.engine.dtype, device=self.engine.device)
+        for loss, images, labels in zip(losses, inputs.split(size, 1), targets.split(size, 1), strict=True):
+            if self._untried_graph:
+                self._try_graph(images, labels)
+            loss.copy_((self._replay or self._gradients)(images, labels))
+            for member in self.members:
+                member.optimizer.step()
+            self.step += 1
+        return losses
+
+    def advance(self, count: int) -> None:
+        """Takes `count` steps, and marks the members whose loss stopped being finite."""
+        first = self.step
+        for member, losses in zip(self.members, self.steps(count).T.tolist(), strict=True):
+            for step, loss in enumerate(losses, first):
+                if not math.isfinite(loss):
+                    self._diverge(member, step)
+                    break
+                member.loss_sum += loss
+
+    def evaluate(self) -> None:
+        size, images = self.data.validation_size, self.step * self.run.batch_size
+        scores = score(self.networks, self.data, self.run, size, lambda *at: self._batch(lambda d: d.validation(*at)))
+        for number, (member, (loss, correct)) in enumerate(zip(self.members, scores, strict=True)):
+            if member.result.done:
+                continue
+            if not math.isfinite(loss):
+                self._diverge(member, self.step)
+                continue
+            curve = member.result.curve
+            steps = (images - (curve[-1].images if curve else 0)) // self.run.batch_size
+            accuracy = correct / size if self.run.definition.task.classifies else None
+            curve.append(Point(images, member.loss_sum / steps, loss / size, accuracy, time.time()))
+            member.loss_sum = 0.0
+            # Kept now, since a network that has learnt can collapse before its last step.
+            worth_testing = accuracy is not None and (self.run.always_test or chance.passes_screen(accuracy, size))
+            if worth_testing and (member.best is None or (accuracy or 0) >= (member.best[0].val_accuracy or 0)):
+                member.best = curve[-1], self.networks.state(number)
+
+    def snapshot(self, number: int) -> Snapshot:
+        """All that a member needs to go on in any other pack. Tensors and plain values only."""
+        member = self.members[number]
+        return {
+            "step": self.step,
+            "weights": self.networks.state(number),
+            "optimizer": member.optimizer.state_dict(),
+            "curve": [tuple(point) for point in member.result.curve],
+            "seconds": member.result.seconds,
+            "loss_sum": member.loss_sum,
+            "best": member.best and (tuple(member.best[0]), member.best[1]),
+        }
+
+    def _restore(self, number: int, snapshot: Snapshot) -> None:
+        member = self.members[number]
+        self.step = snapshot["step"]
+        self.networks.load(number, snapshot["weights"])
+        member.optimizer.load_state_dict(snapshot["optimizer"])
+        member.result.curve = [Point(*point) for point in snapshot["curve"]]
+        member.result.seconds, member.loss_sum = snapshot["seconds"], snapshot["loss_sum"]
+        member.best = snapshot["best"] and (Point(*snapshot["best"][0]), snapshot["best"][1])
+
+    def _diverge(self, member: Member, step: int) -> None:
+        member.result.state, member.result.diverged_at = "diverged", step * self.run.batch_size
+
+    def _batch(self, draw: Callable[[Data], Batch]) -> Batch:
+        if len(self.streams) == 1:
+            inputs, targets = draw(self.data)
+            return inputs[None], targets[None]
+        all_inputs, all_targets = zip(*map(draw, self.streams), strict=True)
+        return torch.stack(all_inputs)[self._stream_of], torch.stack(all_targets)[self._stream_of]
+
+    def _gradients(self, inputs: Tensor, targets: Tensor) -> Tensor:
+        return self.networks.gradients(inputs, targets, self.data, self.step)
+
+    def _try_graph(self, inputs: Tensor, targets: Tensor) -> None:
+        assert self.engine.recorder is not None and isinstance(self.networks, FusedNetworks)
+        self._untried_graph = False
+        networks, data = self.networks, self.data
+        # The optimizers stay outside the graph: their rates change with the step, and each is one launch.
+        self._replay = graphs.recorded(
+            lambda x, y: networks.gradients(x, y, data, 0), list(networks.slopes), inputs, targets, self.engine.recorder
+        )
+        if self._replay:
+            self.networks.method += " graph"
+
+
+def data_of(run: Run, engine: Engine) -> Data:
+    return load(run.definition.task.data)(run, engine.device)
+
+
+def score(
+    networks: Networks, data: Data, run: Run, count: int, draw: Callable[[int, int], Batch]
+) -> list[tuple[float, int]]:
+    """Each member's summed loss and number of right answers on `count` patterns."""
+    networks.prepare()
+    # Small networks take more patterns at a time than in training, for as long as they stay in the cache.
+    size = max(run.batch_size, min(4096, int(2**19 // work_of(run).activations)))
+    stride = size * max(1, 8192 // size)
+    totals: Any = 0
+    for start in range(0, count, stride):
+        inputs, targets = draw(start, min(stride, count - start))
+        outputs = torch.cat([networks.predict(part) for part in inputs.split(size, 1)], 1)
+        losses = data.loss(outputs, targets).sum(1, dtype=torch.float64)
+        right = (outputs.argmax(-1) == targets).sum(1) if run.definition.task.classifies else torch.zeros_like(losses)
+        totals = totals + torch.stack([losses, right], 1)
+    return [(loss, int(correct)) for loss, correct in totals.tolist()]

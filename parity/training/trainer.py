@@ -1,0 +1,183 @@
+"""Trains runs to their end: in packs, from checkpoints, and apart from any member that fails."""
+
+import gc
+import platform
+import time
+import traceback
+from collections import defaultdict
+from collections.abc import Iterator
+
+import torch
+
+from parity.errors import StoreError, UserError, describe
+from parity.runs import chance
+from parity.runs.files import Files
+from parity.runs.result import Result, Test
+from parity.runs.run import Run, load, packable
+from parity.runs.version import code_version
+from parity.training import measure
+from parity.training.checkpoints import Checkpoints, DamagedCheckpoint
+from parity.training.networks import Engine, make_networks
+from parity.training.pack import Member, Pack, data_of, score
+from parity.training.width import best_width
+
+# The results that changed, by run id. An empty one only says that training goes on.
+News = dict[str, Result]
+# The host waits for the device about this often, to look at the losses and report.
+_SECONDS_BETWEEN_SYNCS = 0.5
+
+
+def train(
+    runs: list[Run], engine: Engine, files: Files | None = None, checkpoint_seconds: float = 60
+) -> Iterator[News]:
+    """Trains runs that have one `pack_key`, until each is finished, diverged or failed.
+
+    With `files`, runs go on from their checkpoints and write new ones, and weights that beat chance are kept.
+    """
+    return _Trainer(engine, Checkpoints(files) if files else None, checkpoint_seconds).train(runs)
+
+
+def train_all(runs: list[Run], engine: Engine, files: Files | None = None) -> dict[str, Result]:
+    """The final results of any runs, trained in this process."""
+    results: dict[str, Result] = {}
+    for pack in packable(runs):
+        for news in train(pack, engine, files):
+            results |= news
+    return results
+
+
+def environment(engine: Engine, precision: torch.dtype, method: str) -> dict[str, str]:
+    return {
+        "code_version": code_version(),
+        "torch": str(torch.__version__),
+        "host": platform.node(),
+        "device": f"{engine.device.type}: {measure.device_name(engine.device)}",
+        "effective_precision": str(precision).removeprefix("torch."),
+        "method": method,
+    }
+
+
+class _Trainer:
+    def __init__(self, engine: Engine, checkpoints: Checkpoints | None, checkpoint_seconds: float) -> None:
+        self.engine, self.checkpoints, self.checkpoint_seconds = engine, checkpoints, checkpoint_seconds
+        self.saved = checkpoints.latest() if checkpoints else {}
+        self.width = 0
+
+    def train(self, runs: list[Run]) -> Iterator[News]:
+        queue, done = [runs], set()
+        while queue:
+            group = [run for run in queue.pop() if run.id not in done]
+            if not group:
+                continue
+            try:
+                if len(parts := self._parts(group)) > 1:
+                    queue += reversed(parts)
+                    continue
+                fit = group[0].definition.fit
+                for news in load(fit)(group, self.engine) if fit else self._descend(group):
+                    done.update(run_id for run_id, result in news.items() if result.done)
+                    yield news
+                continue
+            except StoreError:
+                raise
+            except DamagedCheckpoint:
+                assert self.checkpoints is not None
+                self.saved = self.checkpoints.latest()
+                queue.append(group)
+            except Exception as error:
+                # Halving finds the member at fault, and is also the cure for running out of memory.
+                if len(group) > 1:
+                    queue += [group[len(group) // 2 :], group[: len(group) // 2]]
+                else:
+                    trace = None if isinstance(error, UserError) else traceback.format_exc()
+                    yield {group[0].id: Result("failed", error=describe(error), traceback=trace)}
+            gc.collect()
+            torch.cuda.empty_cache()
+
+    def _parts(self, runs: list[Run]) -> list[list[Run]]:
+        """Even groups that can step together: at the same checkpoint, and no wider than is fastest."""
+        if runs[0].definition.fit:
+            return [runs]
+        by_step = defaultdict(list)
+        for run in runs:
+            by_step[self.saved.get(run.id)].append(run)
+        if len(by_step) > 1:
+            return list(by_step.values())
+        # Decided once: a part that was cut to this width must not be cut again as a shorter job.
+        self.width = self.width or best_width(runs, self.engine)
+        count = -(-len(runs) // self.width)
+        return [runs[len(runs) * part // count : len(runs) * (part + 1) // count] for part in range(count)]
+
+    def _descend(self, runs: list[Run]) -> Iterator[News]:
+        run, clock = runs[0], time.perf_counter()
+        checkpoints, step = self.checkpoints, self.saved.get(run.id)
+        pack = Pack(runs, self.engine, (lambda one: checkpoints.load(one, step)) if checkpoints and step else None)
+        next_checkpoint, count = clock + self.checkpoint_seconds, 1
+        most = max(1, (2**15 if self.engine.device.type == "cuda" else 2**13) // run.batch_size)
+        yield self._news(pack)
+
+        for stop in run.eval_steps:
+            while pack.step < stop:
+                started, taken = time.perf_counter(), min(count, stop - pack.step)
+                pack.advance(taken)
+                count = max(1, min(most, int(_SECONDS_BETWEEN_SYNCS * taken / (time.perf_counter() - started))))
+                if pack.step == stop:
+                    pack.evaluate()
+                now = time.perf_counter()
+                for member in pack.members:
+                    member.result.seconds += (now - clock) / len(pack.members)
+                clock = now
+
+                if pack.step == run.steps or any(member.result.done for member in pack.members):
+                    self._news(pack)
+                    ended = [member for member in pack.members if member.result.done or pack.step == run.steps]
+                    rest = {m.run: pack.snapshot(n) for n, m in enumerate(pack.members) if m not in ended}
+                    del pack
+                    for member in ended:
+                        member.optimizer = None
+                    for member in ended:
+                        yield {member.run.id: self._conclude(member)}
+                    if not rest:
+                        return
+                    clock = time.perf_counter()
+                    pack = Pack(list(rest), self.engine, rest.pop)
+                if checkpoints and now >= next_checkpoint:
+                    next_checkpoint = self._save(pack, checkpoints)
+                yield self._news(pack) if pack.step == stop else {}
+
+    def _news(self, pack: Pack) -> News:
+        where = environment(self.engine, self.engine.products(pack.run), pack.networks.method)
+        for member in pack.members:
+            member.result.environment = where
+        return {member.run.id: member.result for member in pack.members}
+
+    def _save(self, pack: Pack, checkpoints: Checkpoints) -> float:
+        """Returns when to save next: later if saving is slow, but never much later than was asked."""
+        started = time.perf_counter()
+        for number, member in enumerate(pack.members):
+            checkpoints.save(member.run, pack.step, pack.snapshot(number), self.saved.get(member.run.id))
+            self.saved[member.run.id] = pack.step
+        now = time.perf_counter()
+        return now + min(max(self.checkpoint_seconds, 30 * (now - started)), 5 * self.checkpoint_seconds)
+
+    def _conclude(self, member: Member) -> Result:
+        run, result, started = member.run, member.result, time.perf_counter()
+        if member.best:
+            point, weights = member.best
+            data, count = data_of(run, self.engine), chance.TEST_IMAGES_PER_EVAL_IMAGE * run.eval_images
+            network = make_networks([run], data.pattern, self.engine)
+            network.load(0, weights)
+
+            def draw(start: int, count: int) -> tuple[torch.Tensor, torch.Tensor]:
+                inputs, targets = data.test(start, count)
+                return inputs[None], targets[None]
+
+            [(_, correct)] = score(network, data, run, count, draw)
+            result.test = Test(point.images, correct, count)
+            if self.checkpoints and chance.beats_chance(result.test):
+                self.checkpoints.keep_weights(run, weights)
+        if run.definition.task.classifies:
+            result.beats_chance = chance.beats_chance(result.test)
+        result.state = "diverged" if result.state == "diverged" else "finished"
+        result.seconds += time.perf_counter() - started
+        return result

@@ -1,0 +1,48 @@
+"""How many runs should step together. On a CPU, too many push each other out of the cache."""
+
+from itertools import cycle, islice
+
+import torch
+
+from parity.runs.run import Run
+from parity.runs.work import memory_need
+from parity.training import measure
+from parity.training.networks import Engine
+from parity.training.pack import Pack
+from parity.training.tracing import work_of
+
+_WIDTHS = (1, 6, 18)
+# Measuring takes about 200 steps, which a shorter job would not earn back.
+_LEAST_STEPS_TO_MEASURE = 10_000
+
+
+def best_width(runs: list[Run], engine: Engine) -> int:
+    run, on_gpu = runs[0], engine.device.type == "cuda"
+    if engine.width:
+        return engine.width
+    if len(runs) == 1 or not (run.method and run.method.elementwise):
+        return 1
+    work = work_of(run)
+    # The values that one run's step touches, and the most that it can pay to touch together.
+    touched = run.batch_size * work.activations + 4 * work.parameters + work.scratch
+    fits = (2**31 if on_gpu else 2**23) / touched
+    if on_gpu:
+        fits = min(fits, engine.memory / memory_need(work, run.batch_size))
+    options = [width for width in _WIDTHS if width <= max(fits, 1)]
+
+    def cost(width: int) -> float:
+        try:
+            pack = Pack(list(islice(cycle(runs), width)), engine)
+            if width > 1 and pack.networks.method == "plain":
+                return float("inf")
+            count = 8 if on_gpu else 2
+            return measure.seconds(lambda: pack.steps(count), engine.device) / width
+        except torch.OutOfMemoryError:
+            return float("inf")
+
+    if run.steps * len(runs) < _LEAST_STEPS_TO_MEASURE:
+        width = max(width for width in options if width == 1 or on_gpu or width * touched <= 2**21)
+    else:
+        shape = (run.architecture, run.settings.get("model_code"), run.channels, run.batch_size)
+        width = measure.fastest((shape, str(engine.products(run))), engine.device, options, cost)
+    return max(width, min(len(runs), int(fits))) if width == _WIDTHS[-1] else width
