@@ -1,9 +1,21 @@
-"""The experiments of Stabinger, Peer and Rodríguez-Sánchez (2020), as sweeps."""
+"""The papers' experiments, as sweeps."""
 
 from parity.sweep.declaration import Sweep, grid
 
 LEARNING_RATES = [1e-1, 1e-2, 1e-3, 1e-4, 1e-5, 1e-6]
 OPTIMIZERS = ["ranger", "adam", "sgd"]
+
+# Stabinger, Peer and Rodríguez-Sánchez (2020), section 4.2.
+
+exp1 = Sweep(
+    "exp1",
+    grid(
+        model=["vgg16", "vgg19", "resnet18", "resnet34", "resnet50", "inception_v4", "efficientnet_b0"],
+        pretrained=[False, True],
+        optimizer=OPTIMIZERS,
+        lr=LEARNING_RATES,
+    ),
+)
 
 exp2 = Sweep(
     "exp2",
@@ -19,8 +31,49 @@ exp2 = Sweep(
     ),
 )
 
+exp3 = Sweep(
+    "exp3",
+    grid(
+        model="lstm",
+        reads=["rows", "pixels"],
+        hidden=[32, 128, 512],
+        lstm_layers=[1, 2],
+        bidirectional=[False, True],
+        optimizer=OPTIMIZERS,
+        lr=LEARNING_RATES,
+    )
+    + grid(
+        model="svm",
+        svm_kernel=["linear", "poly", "rbf"],
+        degree=[2, 3, 9],
+        gamma_scale=[0.1, 1, 10],
+        c=[0.1, 1, 10, 100],
+    ),
+)
+
+exp4 = Sweep("exp4", (exp1.grid + exp2.grid + exp3.grid).set(pre_attention=True))
+
+# Section 3.3.
+preliminary = Sweep(
+    "preliminary",
+    (
+        grid(model="pooled_cnn", conv_layers=[1, 2, 3], kernels=[16, 64], fc_layers=[1, 2], fc_units=128)
+        + grid(model="pooled_cnn", conv_layers=2, first_kernels=512, kernels=64, fc_layers=1, fc_units=512)
+        + grid(model="handcrafted", init="he")
+        + grid(model=["vgg16", "resnet18", "resnet50", "googlenet"], pretrained=[False, True])
+    ).set(optimizer=["ranger", "radam"], lr=LEARNING_RATES, train_set=[100_000, "unlimited"]),
+)
+
 # A slice of Experiment 2 on a short budget, beside a control that is known to be learnable.
-_short = exp2.grid.set(kernel_size=3, kernels=8, fc_layers=1, fc_units=8, train_images=51_200, eval_images=2_000)
+_short = exp2.grid.set(kernel_size=3, kernels=8, fc_layers=1, fc_units=64, train_images=51_200, eval_images=2_000)
 demo = Sweep("demo", _short.set(conv_layers=[0, 1, 2]) + _short.set(conv_layers=1, patch_size=1))
 
-SWEEPS = {sweep.name: sweep for sweep in (demo, exp2)}
+# Teso-Fz-Betoño et al. (2022): their network, then each remedy that they propose.
+_fit = grid(model="mlp", surface=["mexican_hat", "ackley", "cross_in_tray", "de_jong_5", "drop_wave"], seed=range(5))
+surfaces = Sweep(
+    "surfaces",
+    # Batch norm needs batches, so it has a plain twin with the same batch size.
+    _fit + _fit.set(residual=True) + _fit.set(width=2) + _fit.set(batch_norm=[True, False], batch_size=79),
+)
+
+SWEEPS = {sweep.name: sweep for sweep in (demo, preliminary, exp1, exp2, exp3, exp4, surfaces)}

@@ -128,7 +128,11 @@ def status(
     ledger = _view(store)
     title, records = _scope(ledger, name, overrides, where, sample)
     if as_json:
-        answer = {"sweep": title, "runs": len(records), "done": sum(record.result.done for record in records)}
+        answer: dict[str, object] = {
+            "sweep": title,
+            "runs": len(records),
+            "done": sum(record.result.done for record in records),
+        }
         answer |= summary.counts(records)
         answer |= {
             "beats_chance": sum(bool(record.result.beats_chance) for record in records),
@@ -240,7 +244,7 @@ def _scope(
 
     sweep = None if name is None else _sweep(name, ledger)
     records = records_in_scope(ledger, sweep, Selection.parse(overrides or [], where or [], sample))
-    return getattr(sweep, "name", sweep), records  # type: ignore[return-value]
+    return sweep if sweep is None or isinstance(sweep, str) else sweep.name, records
 
 
 def _view(location: str) -> "Ledger":

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-_SWEEP_HELP = "A built-in sweep (demo, preliminary, exp1 to exp4) or the path of a script."
+_SWEEP_HELP = "A built-in sweep (demo, preliminary, exp1 to exp4, solve, surfaces) or the path of a script."
 
 SweepName = Annotated[str, Argument(metavar="SWEEP", help=_SWEEP_HELP)]
 OptionalSweep = Annotated[str | None, Argument(metavar="[SWEEP]", help=f"{_SWEEP_HELP} By default, the whole store.")]

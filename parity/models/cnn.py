@@ -1,5 +1,6 @@
 """The convolutional networks of Experiment 2."""
 
+import torch
 from torch import Tensor, nn
 
 from parity.runs.catalog import SIDE
@@ -44,3 +45,15 @@ def he_initialised(network: nn.Sequential) -> nn.Sequential:
             assert layer.bias is not None
             nn.init.zeros_(layer.bias)
     return network
+
+
+def pooled_cnn(run: Run) -> nn.Sequential:
+    """The preliminary experiments' small networks. The paper gives no stride for the pools; ours halve the map."""
+    layers: list[nn.Module] = []
+    channels, side = run.channels, SIDE
+    for number in range(run.conv_layers):
+        kernels = run.first_kernels if number == 0 and run.first_kernels else run.kernels
+        layers += [nn.Conv2d(channels, kernels, 3, padding=1), nn.ReLU(), nn.MaxPool2d(3, stride=2, padding=1)]
+        channels, side = kernels, (side + 1) // 2
+    network = he_initialised(nn.Sequential(*layers, nn.Flatten(), *classifier(channels * side**2, run)))
+    return network.to(memory_format=torch.channels_last)

@@ -51,7 +51,7 @@ class Model:
     # The settings that make the architecture, then all the others that apply to it.
     own: tuple[Setting, ...]
     common: tuple[Setting, ...]
-    # (runs) -> results, for a model that isn't trained by gradient descent.
+    # (runs, inputs, targets) -> parity.models.Fitted for each, where a solver takes the place of gradient descent.
     fit: Reference | None = None
     # The settings in which runs may differ within a pack.
     mixes: tuple[str, ...] = ("optimizer", "lr")
@@ -146,7 +146,7 @@ class Run:
             words += [self.method.name, f"lr={self.lr:g}"]
         for setting in model.common if model.label else model.settings.values():
             value = self.settings.get(setting.name)
-            if value is None or setting.name in ("optimizer", "lr", "train_images", "eval_images", "evals"):
+            if value is None or setting.name in (*model.mixes, "train_images", "eval_images", "evals"):
                 continue
             if value != setting.default or setting in model.own:
                 words.append(setting.name if value is True else f"{setting.name}={show(value)}")

@@ -9,7 +9,7 @@ from typing import Any
 
 from parity.errors import UserError, suggest
 from parity.runs.catalog import MODEL, MODELS, OPTIMIZERS, make_run
-from parity.runs.run import Model, Run
+from parity.runs.run import Model, Run, Settings
 from parity.runs.settings import Setting, Value, bare, show
 
 MAX_RUNS = 2_000_000
@@ -94,7 +94,7 @@ class Sweep:
             if model.code:
                 axes = {**axes, "model_code": [model.code()]}
             for values in itertools.product(*axes.values()):
-                settings = dict(zip(axes, values, strict=True))
+                settings: Settings = dict(zip(axes, values, strict=True))
                 if settings.get("optimizer") in codes:
                     settings["optimizer_code"] = codes[settings["optimizer"]]
                 run = make_run(settings)

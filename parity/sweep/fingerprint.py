@@ -143,7 +143,7 @@ def _definitions(source: str) -> dict[tuple[str, int], list[str]]:
         if isinstance(node, ast.Lambda):
             found.setdefault(("<lambda>", node.lineno), []).append(ast.unparse(node))
         elif isinstance(node, ast.FunctionDef):
-            line = min(part.lineno for part in (node, *node.decorator_list))
+            line = min([node.lineno, *(decorator.lineno for decorator in node.decorator_list)])
             # Without its decorators: the defaults in `@parity.model(...)` are settings, and hashed as such.
             found[node.name, line] = [ast.unparse(part) for part in (node.args, *node.body)]
     return found

@@ -22,6 +22,8 @@ class Networks(Protocol):
     """Inputs and targets have a leading dimension with an entry for each member, or one for all."""
 
     method: str
+    # Facts about the starting weights, to record with the results.
+    provenance: dict[str, str]
 
     def parameters(self, member: int) -> list[Tensor]:
         """What the member's optimizer updates."""
@@ -72,7 +74,7 @@ class Engine:
         if self.compute:
             return self.compute
         has_bf16 = self.device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
-        return torch.bfloat16 if run.precision == "mixed" and has_bf16 else self.dtype
+        return torch.bfloat16 if has_bf16 and run.precision == "mixed" else self.dtype
 
 
 def initial_module(run: Run) -> nn.Module:
@@ -114,6 +116,7 @@ class PlainNetworks:
         self._modules = [module.to(engine.device, engine.dtype) for module in modules]
         self._noise = [key("noise", run.seed) for run in runs]
         self._training: bool | None = None
+        self.provenance: dict[str, str] = getattr(modules[0], "provenance", {})
 
     def parameters(self, member: int) -> list[Tensor]:
         return [parameter for parameter in self._modules[member].parameters() if parameter.requires_grad]

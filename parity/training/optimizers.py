@@ -18,7 +18,8 @@ class SGD:
     @torch.no_grad()
     def step(self) -> None:
         self.steps += 1
-        self.update([parameter.grad for parameter in self.parameters])
+        # A parameter that the loss doesn't use has no gradient.
+        self.update([torch.zeros_like(p) if p.grad is None else p.grad for p in self.parameters])
 
     def update(self, gradients: list[Any]) -> None:
         torch._foreach_add_(self.parameters, gradients, alpha=-self.lr)

@@ -1,37 +1,25 @@
 """Runs of one architecture taking their steps together."""
 
 import math
-import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from parity.runs import chance
-from parity.runs.result import Point, Result
+from parity.runs.result import Point
 from parity.runs.run import Run, load
 from parity.tasks import Batch, Data
 from parity.training import graphs
-from parity.training.fused.network import FusedNetworks, StateDict
-from parity.training.networks import Engine, Networks, make_networks
+from parity.training.fused.network import FusedNetworks
+from parity.training.member import Member, score
+from parity.training.networks import Engine, make_networks
 from parity.training.tracing import work_of
 
 Snapshot = dict[str, Any]
 # Above this many multiply-adds a step, a GPU spends its time computing, and a graph saves nothing.
 _LAUNCH_BOUND = 2e11
-
-
-@dataclass(eq=False)
-class Member:
-    run: Run
-    optimizer: Any
-    result: Result = field(default_factory=lambda: Result("running"))
-    # Of the steps since the last evaluation.
-    loss_sum: float = 0.0
-    # The evaluation that did best among those that passed the screen, and its weights.
-    best: tuple[Point, StateDict] | None = None
 
 
 class Pack:
@@ -83,21 +71,16 @@ class Pack:
     def evaluate(self) -> None:
         size, images = self.data.validation_size, self.step * self.run.batch_size
         scores = score(self.networks, self.data, self.run, size, lambda *at: self._batch(lambda d: d.validation(*at)))
-        for number, (member, (loss, correct)) in enumerate(zip(self.members, scores, strict=True)):
+        for number, (member, validation) in enumerate(zip(self.members, scores, strict=True)):
             if member.result.done:
                 continue
-            if not math.isfinite(loss):
+            if not math.isfinite(validation.loss):
                 self._diverge(member, self.step)
                 continue
             curve = member.result.curve
             steps = (images - (curve[-1].images if curve else 0)) // self.run.batch_size
-            accuracy = correct / size if self.run.definition.task.classifies else None
-            curve.append(Point(images, member.loss_sum / steps, loss / size, accuracy, time.time()))
+            member.note(images, member.loss_sum / steps, validation, partial(self.networks.state, number))
             member.loss_sum = 0.0
-            # Kept now, since a network that has learnt can collapse before its last step.
-            worth_testing = accuracy is not None and (self.run.always_test or chance.passes_screen(accuracy, size))
-            if worth_testing and (member.best is None or (accuracy or 0) >= (member.best[0].val_accuracy or 0)):
-                member.best = curve[-1], self.networks.state(number)
 
     def snapshot(self, number: int) -> Snapshot:
         """All that a member needs to go on in any other pack. Tensors and plain values only."""
@@ -148,21 +131,3 @@ class Pack:
 
 def data_of(run: Run, engine: Engine) -> Data:
     return load(run.definition.task.data)(run, engine.device)
-
-
-def score(
-    networks: Networks, data: Data, run: Run, count: int, draw: Callable[[int, int], Batch]
-) -> list[tuple[float, int]]:
-    """Each member's summed loss and number of right answers on `count` patterns."""
-    networks.prepare()
-    # Small networks take more patterns at a time than in training, for as long as they stay in the cache.
-    size = max(run.batch_size, min(4096, int(2**19 // work_of(run).activations)))
-    stride = size * max(1, 8192 // size)
-    totals: Any = 0
-    for start in range(0, count, stride):
-        inputs, targets = draw(start, min(stride, count - start))
-        outputs = torch.cat([networks.predict(part) for part in inputs.split(size, 1)], 1)
-        losses = data.loss(outputs, targets).sum(1, dtype=torch.float64)
-        right = (outputs.argmax(-1) == targets).sum(1) if run.definition.task.classifies else torch.zeros_like(losses)
-        totals = totals + torch.stack([losses, right], 1)
-    return [(loss, int(correct)) for loss, correct in totals.tolist()]

@@ -17,8 +17,9 @@ from parity.runs.run import Run, load, packable
 from parity.runs.version import code_version
 from parity.training import measure
 from parity.training.checkpoints import Checkpoints, DamagedCheckpoint
+from parity.training.member import Member, score_alone
 from parity.training.networks import Engine, make_networks
-from parity.training.pack import Member, Pack, data_of, score
+from parity.training.pack import Pack, data_of
 from parity.training.width import best_width
 
 # The results that changed, by run id. An empty one only says that training goes on.
@@ -64,7 +65,8 @@ class _Trainer:
         self.width = 0
 
     def train(self, runs: list[Run]) -> Iterator[News]:
-        queue, done = [runs], set()
+        queue = [runs]
+        done: set[str] = set()
         while queue:
             group = [run for run in queue.pop() if run.id not in done]
             if not group:
@@ -73,8 +75,7 @@ class _Trainer:
                 if len(parts := self._parts(group)) > 1:
                     queue += reversed(parts)
                     continue
-                fit = group[0].definition.fit
-                for news in load(fit)(group, self.engine) if fit else self._descend(group):
+                for news in self._fit(group) if group[0].definition.fit else self._descend(group):
                     done.update(run_id for run_id, result in news.items() if result.done)
                     yield news
                 continue
@@ -96,17 +97,34 @@ class _Trainer:
 
     def _parts(self, runs: list[Run]) -> list[list[Run]]:
         """Even groups that can step together: at the same checkpoint, and no wider than is fastest."""
-        if runs[0].definition.fit:
-            return [runs]
-        by_step = defaultdict(list)
+        is_fitted, alike = runs[0].definition.fit is not None, defaultdict(list)
         for run in runs:
-            by_step[self.saved.get(run.id)].append(run)
-        if len(by_step) > 1:
-            return list(by_step.values())
+            alike[run.stream if is_fitted else self.saved.get(run.id)].append(run)
+        if is_fitted or len(alike) > 1:
+            return list(alike.values())
         # Decided once: a part that was cut to this width must not be cut again as a shorter job.
         self.width = self.width or best_width(runs, self.engine)
         count = -(-len(runs) // self.width)
         return [runs[len(runs) * part // count : len(runs) * (part + 1) // count] for part in range(count)]
+
+    def _fit(self, runs: list[Run]) -> Iterator[News]:
+        """For models that a solver fits to a fixed set in one go, on a CPU."""
+        self.engine, clock = Engine(torch.device("cpu"), torch.float64), time.perf_counter()
+        data, size, fit = data_of(runs[0], self.engine), runs[0].train_set, runs[0].definition.fit
+        assert fit is not None
+        yield {run.id: Result("running") for run in runs}
+        for run, weights, method, summary in load(fit)(runs, *data.train(0, size)):
+            member, network = Member(run), make_networks([run], data.pattern, self.engine)
+            network.load(0, weights)
+            seen = score_alone(network, data, run, min(size, data.validation_size), data.train)
+            member.note(
+                size, seen.loss, score_alone(network, data, run, data.validation_size, data.validation), weights.copy
+            )
+            member.result.summary = summary | {"train_accuracy": seen.correct / seen.size}
+            member.result.environment = environment(self.engine, self.engine.dtype, method)
+            member.result.seconds = time.perf_counter() - clock
+            yield {run.id: self._conclude(member)}
+            clock = time.perf_counter()
 
     def _descend(self, runs: list[Run]) -> Iterator[News]:
         run, clock = runs[0], time.perf_counter()
@@ -148,7 +166,7 @@ class _Trainer:
     def _news(self, pack: Pack) -> News:
         where = environment(self.engine, self.engine.products(pack.run), pack.networks.method)
         for member in pack.members:
-            member.result.environment = where
+            member.result.environment = where | pack.networks.provenance
         return {member.run.id: member.result for member in pack.members}
 
     def _save(self, pack: Pack, checkpoints: Checkpoints) -> float:
@@ -168,12 +186,7 @@ class _Trainer:
             network = make_networks([run], data.pattern, self.engine)
             network.load(0, weights)
 
-            def draw(start: int, count: int) -> tuple[torch.Tensor, torch.Tensor]:
-                inputs, targets = data.test(start, count)
-                return inputs[None], targets[None]
-
-            [(_, correct)] = score(network, data, run, count, draw)
-            result.test = Test(point.images, correct, count)
+            result.test = Test(point.images, score_alone(network, data, run, count, data.test).correct, count)
             if self.checkpoints and chance.beats_chance(result.test):
                 self.checkpoints.keep_weights(run, weights)
         if run.definition.task.classifies:

@@ -18,7 +18,7 @@ from sqlalchemy.exc import SQLAlchemyError
 
 from parity.errors import describe
 from parity.runs.catalog import MODELS, OPTIMIZERS, make_run
-from parity.runs.run import Run, digest, without
+from parity.runs.run import Run, Settings, digest, without
 from parity.store.ledger import Record
 from parity.store.store import Store, sqlite_uri
 from parity.sweep.follow_up.ranking import merit
@@ -76,7 +76,7 @@ class Search:
 
     def _run(self, params: dict[str, Any]) -> Run:
         rounded = {name: float(f"{value:.4g}") if isinstance(value, float) else value for name, value in params.items()}
-        settings = without(self.origin.settings, ["optimizer_code"]) | rounded
+        settings: Settings = without(self.origin.settings, ["optimizer_code"]) | rounded
         optimizer = OPTIMIZERS.get(settings.get("optimizer", ""))
         return make_run(settings | ({"optimizer_code": optimizer.code()} if optimizer and optimizer.code else {}))
 

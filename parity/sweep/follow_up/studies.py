@@ -3,7 +3,7 @@
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from parity.runs.catalog import OPTIMIZERS, make_run
+from parity.runs.catalog import MODELS, OPTIMIZERS, make_run
 from parity.runs.run import Run, Settings, digest, without
 from parity.store.ledger import Ledger, Link, Record
 from parity.sweep.follow_up.ranking import REPEATS, best
@@ -15,7 +15,8 @@ Family = frozenset[tuple[str, object]]
 
 def family(settings: Settings) -> Family:
     """Equal for runs of one architecture, task and budget, which share a study."""
-    return frozenset(without(settings, ("optimizer", "optimizer_code", "lr", "batch_size", "seed", "c")).items())
+    mixes = MODELS[settings["model"]].mixes if settings["model"] in MODELS else ()
+    return frozenset(without(settings, (*mixes, "optimizer_code", "batch_size", "seed")).items())
 
 
 @dataclass

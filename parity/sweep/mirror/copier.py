@@ -76,7 +76,8 @@ class _Experiment:
         self._searched_from = start
 
     def search(self, condition: str) -> list[MlflowRun]:
-        runs, token = [], None
+        runs: list[MlflowRun] = []
+        token = None
         while True:
             query = f"tags.`parity.store` = '{self.store_id}' and {condition}"
             page = self.client.search_runs([self.id], query, page_token=token)
@@ -146,7 +147,8 @@ class Copier:
         copy.status, copy.updated = status, record.updated
         copy.metrics |= {(metric.key, metric.step): metric.value for metric in metrics}
         if record.result.done:
-            copy.metrics, copy.keys = None, list({key for key, _ in copy.metrics})
+            copy.keys = list({key for key, _ in copy.metrics})
+            copy.metrics = None
         return copy.mlflow_id
 
     def _agrees(self, copy: _Copy, metrics: list[Metric], complete: bool) -> bool:

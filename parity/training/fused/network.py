@@ -23,6 +23,7 @@ class FusedNetworks:
         compute: torch.dtype,
     ) -> None:
         self.method = " ".join(["fused", *algorithms])
+        self.provenance: dict[str, str] = {}
         self._weighted = [part for part in parts if isinstance(part, Weights)]
         # Rows and layers start on 64-value boundaries: products then take the same path in any row.
         self._sizes = [-(-part.size // 64) * 64 for part in self._weighted]

@@ -59,6 +59,6 @@ def onednn_is_faster() -> bool:
     engines = {"torch": torch.mm} | ({"onednn": _onednn} if torch.backends.mkldnn.is_available() else {})
 
     def cost(engine: str) -> float:
-        return measure.seconds(partial(engines[engine], square, square), cpu)  # type: ignore[arg-type]
+        return measure.seconds(partial(engines[engine], square, square), cpu)
 
     return measure.fastest("products", cpu, list(engines), cost) == "onednn"

@@ -1,0 +1,23 @@
+"""The LSTMs of Experiment 3."""
+
+import torch
+from torch import Tensor, nn
+
+from parity.runs.catalog import SIDE
+from parity.runs.run import Run
+
+
+class Reader(nn.Module):
+    """Reads an image row by row or pixel by pixel, and answers from the top layer's last state in each direction."""
+
+    def __init__(self, run: Run) -> None:
+        super().__init__()
+        self.length, self.ways = SIDE if run.reads == "rows" else SIDE**2, 1 + run.bidirectional
+        width = run.channels * SIDE**2 // self.length
+        self.lstm = nn.LSTM(width, run.hidden, run.lstm_layers, bidirectional=run.bidirectional)
+        self.output = nn.Linear(self.ways * run.hidden, 2)
+
+    def forward(self, images: Tensor) -> Tensor:
+        sequence = images.movedim(1, 3).reshape(len(images), self.length, -1).transpose(0, 1)
+        _, (states, _) = self.lstm(sequence)
+        return self.output(torch.cat(tuple(states[-self.ways :]), 1))

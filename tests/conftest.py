@@ -1,0 +1,25 @@
+import os
+import tempfile
+from pathlib import Path
+
+import pytest
+
+# Before torch is imported: tests run side by side, and a worker has one thread too.
+os.environ["OMP_NUM_THREADS"] = "1"
+# Measurements are shared between tests but kept out of the user's cache. Downloaded weights stay where they are.
+os.environ.setdefault("HF_HOME", str(Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "huggingface"))
+os.environ["XDG_CACHE_HOME"] = str(Path(tempfile.gettempdir()) / f"parity-tests-cache-{os.getuid()}")
+for name in ("RAY_ADDRESS", "MLFLOW_TRACKING_URI", "PARITY_STORE", "PARITY_WEIGHTS"):
+    os.environ.pop(name, None)
+
+
+@pytest.fixture
+def registries():
+    """Lets a test add models and optimizers of its own, and removes them afterwards."""
+    from parity.runs.catalog import MODELS, OPTIMIZERS
+
+    before = dict(MODELS), dict(OPTIMIZERS)
+    yield
+    for registry, kept in zip((MODELS, OPTIMIZERS), before, strict=True):
+        registry.clear()
+        registry.update(kept)
