@@ -3,11 +3,11 @@
 import json
 from contextlib import suppress
 from dataclasses import asdict
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
+from parity.cli.lookup import empty_store, read_ledger, select_records, select_runs
 from parity.cli.options import (
     DEFAULT_STORE,
     AsJson,
@@ -22,12 +22,7 @@ from parity.cli.options import (
     TrackingUri,
     Where,
 )
-from parity.errors import StoreError, UserError, suggest
-
-if TYPE_CHECKING:
-    from parity.runs.run import Run
-    from parity.store.ledger import Ledger, Record
-    from parity.sweep.declaration import Sweep
+from parity.errors import StoreError, UserError
 
 app = typer.Typer(
     help="Resumable sweeps of the image parity task, on Ray Tune, MLflow and Optuna.",
@@ -37,8 +32,6 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-# Sweeps of scripts that are already running, by the script's path.
-declared: dict[str, "Sweep"] = {}
 
 
 @app.command()
@@ -60,8 +53,8 @@ def plan(
     from parity.cli import display
     from parity.sweep import forecast
 
-    sweep, runs = _select(name, overrides, where, sample)
-    ledger = _view(store)
+    sweep, runs = select_runs(name, overrides, where, sample)
+    ledger = read_ledger(store)
     todo = [run for run in runs if not ledger.is_done(run)]
     expected = forecast.forecast(todo, forecast.local_device(), devices)
     counts = {"runs": len(runs), "done": len(runs) - len(todo), "architectures": len({r.architecture for r in runs})}
@@ -90,7 +83,7 @@ def run(
     from parity.sweep.driver import Options, run_sweep
     from parity.sweep.stopping import Stopped
 
-    sweep, runs = _select(name, overrides, where, sample)
+    sweep, runs = select_runs(name, overrides, where, sample)
     trials = sweep.follow_up_trials if follow_up_trials is None else follow_up_trials
     try:
         with ProgressView(name) as view:
@@ -125,8 +118,8 @@ def status(
     from parity.cli import display
     from parity.results import export, summary
 
-    ledger = _view(store)
-    title, records = _scope(ledger, name, overrides, where, sample)
+    ledger = read_ledger(store)
+    title, records = select_records(ledger, name, overrides, where, sample)
     if as_json:
         answer: dict[str, object] = {
             "sweep": title,
@@ -149,7 +142,7 @@ def show(run_id: RunId, store: StoreAt = DEFAULT_STORE) -> None:
     """Show one run: its settings, its curve, and its error if it failed."""
     from parity.cli import display
 
-    ledger = _view(store)
+    ledger = read_ledger(store)
     display.one_run(ledger.find(run_id), ledger.store)
 
 
@@ -165,10 +158,10 @@ def export(
     """Write one row per run, as .csv, .parquet or .json."""
     from parity.results import export
 
-    ledger = _view(store)
-    _, records = _scope(ledger, name, overrides, where, sample)
+    ledger = read_ledger(store)
+    _, records = select_records(ledger, name, overrides, where, sample)
     if not records or not ledger.records:
-        raise _empty(ledger)
+        raise empty_store(ledger)
     export.export(sorted(records, key=lambda record: (record.name, record.run_id)), out)
     print(f"Wrote {len(records):,} runs to {out}")
 
@@ -182,9 +175,9 @@ def ui(
     """Bring MLflow up to date with the store, and open its UI."""
     from parity.sweep.mirror import ui
 
-    ledger = _view(store)
+    ledger = read_ledger(store)
     if not ledger.records:
-        raise _empty(ledger)
+        raise empty_store(ledger)
     if not ui.is_server(tracking_uri):
         ui.check_port(port)
     ui.catch_up(ledger.store, tracking_uri)
@@ -209,50 +202,3 @@ def dataset(
     [run] = Sweep("dataset", grid(seed=seed, pre_attention=pre_attention, patch_size=patch_size, encoding="raw")).runs()
     write_dataset(run, count, out)
     print(f"Wrote {count:,} images to {out}")
-
-
-def _sweep(name: str, ledger: "Ledger | None" = None) -> "Sweep | str":
-    """A declared sweep. Given a ledger, a name that is only known there comes back as it is."""
-    from parity.protocol import SWEEPS
-    from parity.sweep.script import load_script
-
-    if name in declared:
-        return declared[name]
-    if name.strip().lower() in SWEEPS:
-        return SWEEPS[name.strip().lower()]
-    launched = {sweep for record in ledger.records.values() for sweep in record.sweeps} if ledger else set()
-    if name in launched:
-        return name
-    if name.endswith(".py") or "/" in name:
-        return load_script(Path(name).expanduser())
-    raise UserError(f"there is no sweep {name!r}: {suggest(name, [*SWEEPS, *sorted(launched - SWEEPS.keys())])}")
-
-
-def _select(name: str, overrides: Overrides, where: Where, sample: Sample) -> tuple["Sweep", list["Run"]]:
-    from parity.sweep.selection import Selection
-
-    selection, sweep = Selection.parse(overrides or [], where or [], sample), _sweep(name)
-    assert not isinstance(sweep, str)
-    return sweep, selection.runs(sweep)
-
-
-def _scope(
-    ledger: "Ledger", name: str | None, overrides: Overrides, where: Where, sample: Sample
-) -> tuple[str | None, list["Record"]]:
-    from parity.results.scope import records_in_scope
-    from parity.sweep.selection import Selection
-
-    sweep = None if name is None else _sweep(name, ledger)
-    records = records_in_scope(ledger, sweep, Selection.parse(overrides or [], where or [], sample))
-    return sweep if sweep is None or isinstance(sweep, str) else sweep.name, records
-
-
-def _view(location: str) -> "Ledger":
-    from parity.store.ledger import Ledger
-    from parity.store.store import Store
-
-    return Ledger.view(Store(location))
-
-
-def _empty(ledger: "Ledger") -> UserError:
-    return UserError(f"the store {ledger.store} holds no runs: start with `parity run demo`, or give another --store")

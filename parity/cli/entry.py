@@ -6,7 +6,9 @@ import sys
 from contextlib import suppress
 from typing import TYPE_CHECKING, NoReturn
 
-from parity.cli.commands import app, declared
+from parity.cli import diagnose, report  # noqa: F401 (they add their commands to the app)
+from parity.cli.commands import app
+from parity.cli.lookup import declared
 from parity.errors import UserError
 
 if TYPE_CHECKING:

@@ -1,0 +1,62 @@
+"""From the words on a command line to sweeps, runs and records."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from parity.cli.options import Overrides, Sample, Where
+from parity.errors import UserError, suggest
+
+if TYPE_CHECKING:
+    from parity.runs.run import Run
+    from parity.store.ledger import Ledger, Record
+    from parity.sweep.declaration import Sweep
+
+# Sweeps of scripts that are already running, by the script's path.
+declared: dict[str, "Sweep"] = {}
+
+
+def find_sweep(name: str, ledger: "Ledger | None" = None) -> "Sweep | str":
+    """A declared sweep. Given a ledger, a name that is only known there comes back as it is."""
+    from parity.protocol import SWEEPS
+    from parity.sweep.script import load_script
+
+    if name in declared:
+        return declared[name]
+    if name.strip().lower() in SWEEPS:
+        return SWEEPS[name.strip().lower()]
+    launched = {sweep for record in ledger.records.values() for sweep in record.sweeps} if ledger else set()
+    if name in launched:
+        return name
+    if name.endswith(".py") or "/" in name:
+        return load_script(Path(name).expanduser())
+    raise UserError(f"there is no sweep {name!r}: {suggest(name, [*SWEEPS, *sorted(launched - SWEEPS.keys())])}")
+
+
+def select_runs(name: str, overrides: Overrides, where: Where, sample: Sample) -> tuple["Sweep", list["Run"]]:
+    from parity.sweep.selection import Selection
+
+    selection, sweep = Selection.parse(overrides or [], where or [], sample), find_sweep(name)
+    assert not isinstance(sweep, str)
+    return sweep, selection.runs(sweep)
+
+
+def select_records(
+    ledger: "Ledger", name: str | None, overrides: Overrides, where: Where, sample: Sample
+) -> tuple[str | None, list["Record"]]:
+    from parity.results.scope import records_in_scope
+    from parity.sweep.selection import Selection
+
+    sweep = None if name is None else find_sweep(name, ledger)
+    records = records_in_scope(ledger, sweep, Selection.parse(overrides or [], where or [], sample))
+    return sweep if sweep is None or isinstance(sweep, str) else sweep.name, records
+
+
+def read_ledger(location: str) -> "Ledger":
+    from parity.store.ledger import Ledger
+    from parity.store.store import Store
+
+    return Ledger.view(Store(location))
+
+
+def empty_store(ledger: "Ledger") -> UserError:
+    return UserError(f"the store {ledger.store} holds no runs: start with `parity run demo`, or give another --store")
