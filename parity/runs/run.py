@@ -40,6 +40,8 @@ class Task:
     stream: tuple[str, ...] = ("seed",)
     # False for regression, which has neither accuracy nor a chance level.
     classifies: bool = True
+    # Keep every finished run's final weights, and not only those that beat chance.
+    keeps_weights: bool = False
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,8 +6,8 @@ from typing import Any
 
 import torch
 
-from parity.training import measure
-from parity.training.fused.products import product
+from parity.compute import measure
+from parity.compute.products import product
 
 
 def calibrate() -> dict[str, Any]:

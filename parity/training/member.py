@@ -25,6 +25,8 @@ class Member:
     loss_sum: float = 0.0
     # The evaluation that did best among those that passed the screen, and its weights.
     best: tuple[Point, StateDict] | None = None
+    # The weights at the end, if it got there.
+    last: StateDict | None = None
 
     def note(self, images: int, train_loss: float, validation: "Score", weights: Callable[[], StateDict]) -> None:
         """Adds an evaluation to the curve."""

@@ -88,13 +88,19 @@ def initial_module(run: Run) -> nn.Module:
     return module
 
 
-def make_networks(runs: list[Run], pattern: tuple[int, ...], engine: Engine) -> Networks:
+def initial_modules(runs: list[Run]) -> list[nn.Module]:
+    """Runs with one seed get the same object."""
+    by_seed = {seed: initial_module(run) for seed, run in {run.seed: run for run in runs}.items()}
+    return [by_seed[run.seed] for run in runs]
+
+
+def make_networks(
+    runs: list[Run], pattern: tuple[int, ...], engine: Engine, modules: list[nn.Module] | None = None
+) -> Networks:
     """Each run's network at its starting weights, for inputs of shape `pattern`."""
-    run, compute = runs[0], engine.products(runs[0])
-    by_seed = {seed: initial_module(one) for seed, one in {one.seed: one for one in runs}.items()}
-    modules = [by_seed[one.seed] for one in runs]
+    run, compute, modules = runs[0], engine.products(runs[0]), modules or initial_modules(runs)
     parts = blueprint(modules[0], pattern) if run.method and run.method.elementwise else None
-    if parts is None or engine.algorithm == "plain" or any(blueprint(m, pattern) != parts for m in by_seed.values()):
+    if parts is None or engine.algorithm == "plain" or any(blueprint(m, pattern) != parts for m in set(modules)):
         return PlainNetworks([copy.deepcopy(m) for m in modules[:-1]] + modules[-1:], runs, engine, compute)
 
     def algorithm(part: Weights) -> str:

@@ -14,7 +14,7 @@ from parity.tasks import Batch, Data
 from parity.training import graphs
 from parity.training.fused.network import FusedNetworks
 from parity.training.member import Member, score
-from parity.training.networks import Engine, make_networks
+from parity.training.networks import Engine, initial_modules, make_networks
 from parity.training.tracing import work_of
 
 Snapshot = dict[str, Any]
@@ -27,10 +27,13 @@ class Pack:
         """Starts each run from its first weights, or from the snapshot that `saved` gives."""
         self.run, self.engine, self.step = runs[0], engine, 0
         by_stream = {stream: data_of(run, engine) for stream, run in {run.stream: run for run in runs}.items()}
-        self.streams = list(by_stream.values())
-        self.data = self.streams[0]
+        self.streams, self.data = by_stream, by_stream[self.run.stream]
         self._stream_of = torch.tensor([list(by_stream).index(run.stream) for run in runs], device=engine.device)
-        self.networks = make_networks(runs, self.data.pattern, engine)
+        modules = initial_modules(runs)
+        self.networks = make_networks(runs, self.data.pattern, engine, modules)
+        # A fused pack has copied the weights, and keeps only the module's outline, for diagnostics.
+        self.outline = modules[0].to("meta") if isinstance(self.networks, FusedNetworks) else None
+        del modules
         self.members = []
         for number, run in enumerate(runs):
             assert run.method is not None
@@ -82,6 +85,18 @@ class Pack:
             member.note(images, member.loss_sum / steps, validation, partial(self.networks.state, number))
             member.loss_sum = 0.0
 
+    def disband(self) -> tuple[list[Member], dict[Run, Snapshot]]:
+        """The members that have diverged or taken their last step, and snapshots of the others."""
+        ended, rest = [], {}
+        for number, member in enumerate(self.members):
+            if member.result.done or self.step == self.run.steps:
+                member.optimizer = None
+                member.last = None if member.result.done else self.networks.state(number)
+                ended.append(member)
+            else:
+                rest[member.run] = self.snapshot(number)
+        return ended, rest
+
     def snapshot(self, number: int) -> Snapshot:
         """All that a member needs to go on in any other pack. Tensors and plain values only."""
         member = self.members[number]
@@ -111,7 +126,7 @@ class Pack:
         if len(self.streams) == 1:
             inputs, targets = draw(self.data)
             return inputs[None], targets[None]
-        all_inputs, all_targets = zip(*map(draw, self.streams), strict=True)
+        all_inputs, all_targets = zip(*map(draw, self.streams.values()), strict=True)
         return torch.stack(all_inputs)[self._stream_of], torch.stack(all_targets)[self._stream_of]
 
     def _gradients(self, inputs: Tensor, targets: Tensor) -> Tensor:

@@ -8,18 +8,21 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 import torch
+from torch import nn
 
+from parity.compute import measure
 from parity.errors import StoreError, UserError, describe
 from parity.runs import chance
 from parity.runs.files import Files
 from parity.runs.result import Result, Test
 from parity.runs.run import Run, load, packable
 from parity.runs.version import code_version
-from parity.training import measure
+from parity.tasks import Data
 from parity.training.checkpoints import Checkpoints, DamagedCheckpoint
 from parity.training.member import Member, score_alone
 from parity.training.networks import Engine, make_networks
 from parity.training.pack import Pack, data_of
+from parity.training.probe import probe
 from parity.training.width import best_width
 
 # The results that changed, by run id. An empty one only says that training goes on.
@@ -123,7 +126,7 @@ class _Trainer:
             member.result.summary = summary | {"train_accuracy": seen.correct / seen.size}
             member.result.environment = environment(self.engine, self.engine.dtype, method)
             member.result.seconds = time.perf_counter() - clock
-            yield {run.id: self._conclude(member)}
+            yield {run.id: self._conclude(member, data)}
             clock = time.perf_counter()
 
     def _descend(self, runs: list[Run]) -> Iterator[News]:
@@ -148,13 +151,12 @@ class _Trainer:
 
                 if pack.step == run.steps or any(member.result.done for member in pack.members):
                     self._news(pack)
-                    ended = [member for member in pack.members if member.result.done or pack.step == run.steps]
-                    rest = {m.run: pack.snapshot(n) for n, m in enumerate(pack.members) if m not in ended}
+                    ended, rest = pack.disband()
+                    outline, streams = pack.outline, pack.streams
+                    # Its memory is needed for the tests and the probes.
                     del pack
                     for member in ended:
-                        member.optimizer = None
-                    for member in ended:
-                        yield {member.run.id: self._conclude(member)}
+                        yield {member.run.id: self._conclude(member, streams[member.run.stream], outline)}
                     if not rest:
                         return
                     clock = time.perf_counter()
@@ -178,10 +180,15 @@ class _Trainer:
         now = time.perf_counter()
         return now + min(max(self.checkpoint_seconds, 30 * (now - started)), 5 * self.checkpoint_seconds)
 
-    def _conclude(self, member: Member) -> Result:
+    def _conclude(self, member: Member, data: Data, outline: nn.Module | None = None) -> Result:
         run, result, started = member.run, member.result, time.perf_counter()
+        if member.last and outline:
+            result.summary = probe(outline, member.last, run, data, self.engine)
+        if member.last and self.checkpoints and run.definition.task.keeps_weights:
+            self.checkpoints.keep_weights(run, member.last)
         if member.best:
             point, weights = member.best
+            # The test images are this run's own, unlike the rest of `data`.
             data, count = data_of(run, self.engine), chance.TEST_IMAGES_PER_EVAL_IMAGE * run.eval_images
             network = make_networks([run], data.pattern, self.engine)
             network.load(0, weights)
@@ -192,5 +199,6 @@ class _Trainer:
         if run.definition.task.classifies:
             result.beats_chance = chance.beats_chance(result.test)
         result.state = "diverged" if result.state == "diverged" else "finished"
+        member.best = member.last = None
         result.seconds += time.perf_counter() - started
         return result

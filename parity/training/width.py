@@ -4,9 +4,9 @@ from itertools import cycle, islice
 
 import torch
 
+from parity.compute import measure
 from parity.runs.run import Run
 from parity.runs.work import memory_need
-from parity.training import measure
 from parity.training.networks import Engine
 from parity.training.pack import Pack
 from parity.training.tracing import work_of

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
+from parity.compute import measure
 from parity.models import cnn
-from parity.training import measure
 from parity.training.fused import layers
 from parity.training.fused.spectral import SeparableConv, SpectralConv
 

@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from parity.training.fused.products import product
+from parity.compute.products import product
 
 
 class Layer:

@@ -13,8 +13,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from parity.compute.products import product
 from parity.training.fused.layers import Weighted
-from parity.training.fused.products import product
 
 
 class Transform(NamedTuple):

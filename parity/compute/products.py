@@ -8,7 +8,7 @@ from functools import cache, partial
 import torch
 from torch import Tensor
 
-from parity.training import measure
+from parity.compute import measure
 
 # Below this many multiply-adds, oneDNN's cost per call outweighs its rate.
 _LEAST_FOR_ONEDNN = 1_500_000

@@ -1,0 +1,1 @@
+"""Matrix products by the fastest engine, and the timings that choose it."""
