@@ -18,8 +18,11 @@ class SGD:
     @torch.no_grad()
     def step(self) -> None:
         self.steps += 1
+        self.update(self.gradients())
+
+    def gradients(self) -> list[Any]:
         # A parameter that the loss doesn't use has no gradient.
-        self.update([torch.zeros_like(p) if p.grad is None else p.grad for p in self.parameters])
+        return [torch.zeros_like(p) if (gradient := p.grad) is None else gradient for p in self.parameters]
 
     def update(self, gradients: list[Any]) -> None:
         torch._foreach_add_(self.parameters, gradients, alpha=-self.lr)
@@ -32,6 +35,26 @@ class SGD:
         for name, buffers in self.buffers.items():
             for buffer, saved in zip(buffers, state[name], strict=True):
                 buffer.copy_(saved)
+
+
+class Momentum(SGD):
+    """Equal to `torch.optim.SGD(momentum=0.01)`: the value of Teso-Fz-Betoño et al., not the usual 0.9.
+
+    Their equation 2, as printed, multiplies the momentum by 1.01 at each step and diverges.
+    """
+
+    def __init__(self, parameters: Iterable[Tensor], lr: float) -> None:
+        super().__init__(parameters, lr)
+        self.buffers = {"velocity": [torch.zeros_like(p) for p in self.parameters]}
+        self._values: list[Any] = [parameter.detach() for parameter in self.parameters]
+
+    def step(self) -> None:
+        # On detached values and without `no_grad`, which would take half of a step on one pattern.
+        self.steps += 1
+        torch._fused_sgd_(
+            self._values, self.gradients(), self.buffers["velocity"], lr=self.lr, momentum=0.01,
+            weight_decay=0.0, dampening=0.0, nesterov=False, maximize=False, is_first_step=False,
+        )  # fmt: skip
 
 
 class Adam(SGD):

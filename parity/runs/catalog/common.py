@@ -24,6 +24,7 @@ OPTIMIZERS = {
         Optimizer("adam", "parity.training.optimizers:Adam", state_size=2, elementwise=True),
         Optimizer("sgd", "parity.training.optimizers:SGD", state_size=0, elementwise=True),
         Optimizer("radam", "parity.training.optimizers:RAdam", state_size=2, elementwise=True),
+        Optimizer("momentum_0.01", "parity.training.optimizers:Momentum", state_size=1, elementwise=True),
     )
 }
 MODELS: dict[str, Model] = {}
@@ -59,7 +60,7 @@ IMAGES = (
     SEED,
 )
 DESCENT = (
-    Setting("optimizer", choice(OPTIMIZERS), "adam", "ranger, adam, sgd, radam or your own", nearby=_others),
+    Setting("optimizer", choice(OPTIMIZERS), "adam", "A built-in optimizer or your own", nearby=_others),
     Setting("lr", positive, 1e-3, "The learning rate", nearby=tenfold),
     Setting("batch_size", integer(1, 2**16), 128, "Images in a step", nearby=half_to_double),
     Setting("train_images", integer(1, 10**12), 1_024_000, "The budget, rounded up to whole batches"),

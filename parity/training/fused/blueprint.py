@@ -7,12 +7,15 @@ import torch
 from torch import Tensor, nn
 
 from parity.compute import measure
-from parity.models import cnn
+from parity.models import cnn, mlp
 from parity.training.fused import layers
+from parity.training.fused.residual import ReLUWithShortcut
+from parity.training.fused.single import SingleDense
 from parity.training.fused.spectral import SeparableConv, SpectralConv
 
 ALGORITHMS: dict[str, type[layers.Weighted]] = {
     "dense": layers.Dense,
+    "single": SingleDense,
     "direct": layers.DirectConv,
     "unfolded": layers.UnfoldedConv,
     "spectral": SpectralConv,
@@ -56,6 +59,8 @@ class Weights:
         return ["direct", "spectral", "separable"] if square else ["direct"]
 
     def fastest(self, batch: int, dtype: torch.dtype, device: torch.device) -> str:
+        if batch == 1 and len(self.shape) == 2:
+            return "single"
         # Several small members at once on a GPU, where what counts is how well an algorithm batches.
         members = max(1, min(18, 2**20 // self.size)) if device.type == "cuda" else 1
 
@@ -97,6 +102,9 @@ def blueprint(module: nn.Module, pattern: tuple[int, ...]) -> Blueprint | None:
         # ReLU works in place, so it must follow a layer that made a new tensor.
         elif type(layer) is nn.ReLU and parts and isinstance(parts[-1], Weights):
             parts.append(layers.ReLU)
+        elif type(layer) is mlp.ReLUWithShortcut and not first and len(source) == 1 and source[0] % 2 == 0:
+            parts.append(ReLUWithShortcut)
+            source = (source[0] // 2,)
         elif type(layer) in (cnn.GlobalMax, cnn.GlobalSum) and not is_flat and not first:
             parts.append(layers.GlobalMax if type(layer) is cnn.GlobalMax else layers.GlobalSum)
             source, is_flat = source[-1:], True
