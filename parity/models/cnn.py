@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from parity.runs.catalog import SIDE
+from parity.runs.catalog.cnn import SHIFTED_INITS, SIGNED_INITS, convolutions
 from parity.runs.run import Run
 
 
@@ -20,14 +21,34 @@ class GlobalSum(nn.Module):
 def grid_cnn(run: Run) -> nn.Sequential:
     layers: list[nn.Module] = []
     channels = run.channels
-    for _ in range(run.conv_layers):
-        layers += [nn.Conv2d(channels, run.kernels, run.kernel_size, padding=run.kernel_size // 2), nn.ReLU()]
-        channels = run.kernels
+    for kernels, size in convolutions(run):
+        layers += [nn.Conv2d(channels, kernels, size, padding=size // 2), nn.ReLU()]
+        channels = kernels
     if run.head in ("max", "sum"):
         layers += [GlobalMax() if run.head == "max" else GlobalSum(), *classifier(channels, run)]
     else:
         layers += [nn.Flatten(), *classifier(channels * SIDE**2, run)]
-    return he_initialised(nn.Sequential(*layers))
+    if run.init in (None, "he"):
+        return he_initialised(nn.Sequential(*layers))
+    return _with_sparse_start(he_initialised(nn.Sequential(*layers)), run)
+
+
+@torch.no_grad()
+def _with_sparse_start(network: nn.Sequential, run: Run) -> nn.Sequential:
+    """Random signs make each first kernel a template, and a shifted bias silences it on all but close matches.
+
+    Both take the size of a patch and the centered encoding for granted. Neither knows a patch's parity.
+    """
+    first = network[0]
+    assert isinstance(first, nn.Conv2d) and first.bias is not None
+    # The side of the most that a kernel can see of one patch, which is also its response to a perfect match.
+    side = min(run.kernel_size, run.patch_size)
+    if run.init in SIGNED_INITS:
+        # One template for all channels: with its own in each, a network would have every patch to learn three times.
+        first.weight[:] = (2 * torch.randint_like(first.weight[:, :1], 2) - 1) / side
+    if run.init in SHIFTED_INITS:
+        first.bias[:] = -run.init_shift * side
+    return network
 
 
 def classifier(width: int, run: Run) -> list[nn.Module]:

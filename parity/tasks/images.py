@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from parity.errors import UserError
 from parity.runs.catalog import SIDE
 from parity.runs.run import Run
 from parity.tasks import Batch
@@ -29,11 +30,22 @@ def layouts(patch_size: int) -> Tensor:
     return (corners[:, 0] * SIDE + corners[:, 1]).to(torch.uint8)[triples]
 
 
+def split_patches(patch_size: int, share: float, seed: int) -> tuple[Tensor, int]:
+    """For each parity, all its patches in a random order, and how many at the start of each row are withheld."""
+    if not 2 <= patch_size <= 4:
+        raise UserError(f"withheld_patches needs a patch_size from 2 to 4, not {patch_size}: change one of the two")
+    count = 2 ** (patch_size**2 - 1)
+    words = random_words(key("withheld", patch_size, seed), torch.arange(2 * count))
+    return words.view(2, count).argsort(dim=1, stable=True), min(max(round(share * count), 1), count - 1)
+
+
 class ParityImages:
     """Image i of a stream depends on nothing but the stream and i.
 
     Pre-attention and the encoding change how an image is shown, not which image it is, so runs that
     differ only in those see the same patches in the same places.
+
+    With `withheld_patches`, validation and test images hold only patches that no training image does.
     """
 
     outputs = 2
@@ -53,6 +65,10 @@ class ParityImages:
         within = [row * SIDE + column for row in range(size) for column in range(size)]
         offsets = [[patch % self.channels * SIDE**2 + pixel for pixel in within] for patch in range(3)]
         self._offsets = torch.tensor(offsets, device=device)
+        self._patches, self._withheld = None, 0
+        if share := run.settings.get("withheld_patches"):
+            patches, self._withheld = split_patches(size, share, run.seed)
+            self._patches = patches.to(device)
 
     def train(self, start: int, count: int) -> Batch:
         if self._epochs:
@@ -64,11 +80,12 @@ class ParityImages:
         return self._draw(self._train, self._positions(start, count), balanced=True)
 
     def validation(self, start: int, count: int) -> Batch:
-        return self._draw(self._validation, self._positions(start, count), balanced=True)
+        return self._draw(self._validation, self._positions(start, count), balanced=True, unseen=3)
 
-    def test(self, start: int, count: int) -> Batch:
+    def test(self, start: int, count: int, unseen: int = 3) -> Batch:
+        """If patches are withheld, `unseen` of each image's three are among them."""
         # Independent labels make the score of a network that knows nothing exactly binomial.
-        return self._draw(self._test, self._positions(start, count), balanced=False)
+        return self._draw(self._test, self._positions(start, count), balanced=False, unseen=unseen)
 
     def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
         """Cross-entropy. With two classes it needs only the margin, which is much cheaper than a softmax."""
@@ -82,7 +99,7 @@ class ParityImages:
     def _positions(self, start: int, count: int) -> Tensor:
         return torch.arange(start, start + count, device=self.device)
 
-    def _draw(self, stream: int, indices: Tensor, balanced: bool) -> Batch:
+    def _draw(self, stream: int, indices: Tensor, balanced: bool, unseen: int = 0) -> Batch:
         slots = indices[:, None] * _WORDS_PER_IMAGE + torch.arange(_WORDS_PER_IMAGE, device=self.device)
         if balanced:
             # Images 2i and 2i + 1 share one coin and read it in opposite ways.
@@ -93,8 +110,14 @@ class ParityImages:
         parities = self._parities.index_select(0, 6 * labels + shuffle % 6)
         corners = self._layouts.index_select(0, layout).gather(1, self._orders.index_select(0, shuffle // 6))
 
+        patches = words[:, 2:]
+        if self._patches is not None:
+            ranks = self._withheld + patches % (self._patches.shape[1] - self._withheld)
+            ranks[:, :unseen] = patches[:, :unseen] % self._withheld
+            patches = self._patches[parities, ranks]
+
         # All pixels but the last are free, and the last one settles the parity.
-        free = (words[:, 2:, None] >> self._free_pixels) & 1
+        free = (patches[..., None] >> self._free_pixels) & 1
         is_black = torch.cat([free, ((free.sum(-1) + parities) & 1)[..., None]], -1)
         pixels = is_black.float() * (self.black - self.white) + self.white
         images = torch.full((len(indices), self.channels * SIDE**2), self.background, device=self.device)

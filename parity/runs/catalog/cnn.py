@@ -1,12 +1,14 @@
 """The small convolutional networks: Experiment 2's grid, and those of the preliminary experiments."""
 
+from collections import Counter
+from dataclasses import replace
 from functools import reduce
 from typing import Any
 
 from parity.runs import work
 from parity.runs.catalog.common import DESCENT, IMAGES, PARITY, SIDE, add, with_defaults
 from parity.runs.run import Model, Run
-from parity.runs.settings import Setting, choice, half_to_double, integer, one_either_way
+from parity.runs.settings import Setting, choice, half_to_double, integer, one_either_way, real
 from parity.runs.work import Work
 
 
@@ -21,6 +23,22 @@ def _nearby_kernel_sizes(size: int) -> list[int]:
     return [other for other in (size - 2, size, size + 2) if 0 < other < SIDE]
 
 
+def _share(value: Any) -> float:
+    if not 0 < (share := real(value)) < 1:
+        raise ValueError("it takes a share above 0 and below 1, such as 0.25")
+    return share
+
+
+def _nearby_shifts(shift: float) -> list[float]:
+    return [shift * 0.8, min(shift / 0.8, (shift + 1) / 2)]
+
+
+def _nearby_depths(count: int) -> list[int]:
+    """Never from several layers to one, which would take `pointwise_kernels` away with it."""
+    return [other for other in one_either_way(count) if other > 1 or count <= 1]
+
+
+SIGNED_INITS, SHIFTED_INITS = ("sparse", "signs"), ("sparse", "shifted")
 _HAS_CONV = ("conv_layers", bool)
 CONV_LAYERS = Setting("conv_layers", integer(0, 32), 1, "Convolution layers", nearby=one_either_way)
 KERNELS = Setting("kernels", integer(1, 8192), 8, "Kernels in each convolution", _HAS_CONV, half_to_double)
@@ -30,11 +48,18 @@ DENSE = (
 )
 
 
+def convolutions(run: Run) -> list[tuple[int, int]]:
+    """The number of kernels and their side, for each convolution of a `cnn`."""
+    first = (run.kernels, run.kernel_size)
+    later = (run.pointwise_kernels, 1) if run.pointwise_kernels else first
+    return [later if number else first for number in range(run.conv_layers)]
+
+
 def _cnn_work(run: Run) -> Work:
     layers, width = [], run.channels
-    for _ in range(run.conv_layers):
-        layers.append(work.convolution(width, run.kernels, run.kernel_size, SIDE))
-        width = run.kernels
+    for kernels, size in convolutions(run):
+        layers.append(work.convolution(width, kernels, size, SIDE))
+        width = kernels
     if run.head in (None, "flatten"):
         width *= SIDE**2
     for units in [run.fc_units] * run.fc_layers + [2]:
@@ -46,8 +71,11 @@ def _cnn_work(run: Run) -> Work:
 def _cnn_label(run: Run) -> str:
     words = []
     if run.conv_layers:
-        words.append(f"conv{run.conv_layers}x{run.kernels}k{run.kernel_size}")
+        alike = Counter(convolutions(run)).items()
+        words.append("conv" + "+".join(f"{count}x{kernels}k{size}" for (kernels, size), count in alike))
         words += [word for word in (run.head, run.init) if word not in ("flatten", "he")]
+        if run.init_shift:
+            words[-1] += f"({run.init_shift:g})"
     if run.fc_layers:
         words.append(f"fc{run.fc_layers}x{run.fc_units}")
     return " ".join(words) or "linear"
@@ -59,14 +87,40 @@ add(
         PARITY,
         "parity.models.cnn:grid_cnn",
         own=(
-            CONV_LAYERS,
+            replace(CONV_LAYERS, nearby=_nearby_depths),
             Setting("kernel_size", _kernel_size, 3, "The side of a kernel", _HAS_CONV, _nearby_kernel_sizes),
             KERNELS,
+            Setting(
+                "pointwise_kernels",
+                integer(1, 8192),
+                None,
+                "Make each convolution after the first 1×1, with this many kernels",
+                ("conv_layers", lambda count: count > 1),
+                half_to_double,
+            ),
             *DENSE,
             Setting("head", choice(("flatten", "max", "sum")), "flatten", "How maps become a vector", _HAS_CONV),
-            Setting("init", choice(("he",)), "he", "How the first convolution starts", _HAS_CONV),
+            Setting(
+                "init",
+                choice(("he", "sparse", "signs", "shifted")),
+                "he",
+                "How the first convolution starts",
+                _HAS_CONV,
+            ),
+            Setting(
+                "init_shift",
+                _share,
+                0.6,
+                "The share of a perfect match that a first kernel's starting bias takes away",
+                ("init", SHIFTED_INITS.__contains__),
+                _nearby_shifts,
+            ),
         ),
-        common=DESCENT + IMAGES,
+        common=(
+            *DESCENT,
+            *IMAGES,
+            Setting("withheld_patches", _share, None, "A control: keep this share of patches for validation and test"),
+        ),
         work=_cnn_work,
         label=_cnn_label,
     )
