@@ -6,7 +6,7 @@ import parity
 start = parity.grid(
     conv_layers=2, kernels=192, pointwise_kernels=32, head="max", init="sparse", fc_units=64, lr=3e-3, batch_size=64
 ).set(train_images=25_600, eval_images=2_000, evals=4, seed=100, pre_attention=[False, True])
-sweep = parity.Sweep("search", start, follow_up_trials=30)
+sweep = parity.Sweep("search", start)
 
 if __name__ == "__main__":
     parity.main(sweep)
