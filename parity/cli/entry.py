@@ -27,7 +27,6 @@ def main(sweep: "Sweep | None" = None) -> NoReturn:
     log = logging.getLogger("parity")
     log.addHandler(_ToStderr())
     log.setLevel(logging.INFO)
-    log.propagate = False
     arguments = sys.argv[1:]
     if sweep is not None:
         declared[sys.argv[0]] = sweep

@@ -22,6 +22,8 @@ def task_label(record: Record) -> str:
     if size is None:
         return "Regression"
     task = "The paper's task" if size == 3 else f"Control with patch_size={size}"
+    if share := record.settings.get("withheld_patches"):
+        task = f"Control with patch_size={size} and withheld_patches={share}"
     return f"{task}, with pre-attention" if record.settings["pre_attention"] else task
 
 

@@ -57,7 +57,8 @@ def real(value: Any) -> float:
         number = math.nan
     if not math.isfinite(number):
         raise ValueError("it takes a number, such as 0.001 or 1e-3")
-    # 0.1**3 and 1e-3 differ in their last bit, and must name the same run. Adding 0.0 turns -0.0 into 0.0.
+    # Read from its text, so that a float32 0.001 is 0.001 too. 0.1**3 and 1e-3 differ in their last bit, and must
+    # name the same run. Adding 0.0 turns -0.0 into 0.0.
     return float(f"{number:.12g}") + 0.0
 
 

@@ -16,6 +16,7 @@ from parity.store.lock import claim
 from parity.store.store import Store
 from parity.sweep import forecast
 from parity.sweep.follow_up import FollowUps
+from parity.sweep.janitor import janitor
 from parity.sweep.mirror import mirroring
 from parity.sweep.packing import MOST_DEATHS, Capacity, Job, PackQueue
 from parity.sweep.stopping import Signals, stoppable
@@ -87,7 +88,7 @@ def _train(
     # Ray takes a second to import, which a finished sweep shouldn't wait for.
     from parity.sweep.scheduling import cluster, tuning
 
-    with cluster.connect(ledger.store) as connection:
+    with janitor(), cluster.connect(ledger.store) as connection:
         signals.listen()
         driver = _Driver(ledger, follow_ups, connection.capacity, view, [signals.check, check_lock])
         if forecast.cluster_address():

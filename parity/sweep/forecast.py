@@ -42,7 +42,9 @@ class Device:
         rate = self.mixed_rate if run.precision == "mixed" else self.float32_rate
         image = work.multiply_adds / rate / 0.8 + 4 * 6 * work.activations / self.bandwidth
         weights = 4 * (8 * work.parameters + 4 * work.scratch) / self.bandwidth + work.fixed_multiply_adds / rate / 2
-        step = 3 * run.batch_size * image + weights + 12 * (1 + work.layers) * self.call_seconds
+        # On a GPU, a graph launches a whole pack's layers at once.
+        calls = 2 + work.layers if self.gpus else 12 * (1 + work.layers)
+        step = 3 * run.batch_size * image + weights + calls * self.call_seconds
         return run.steps * step + min(run.evals, run.steps) * run.eval_images * image + _SECONDS_PER_RUN
 
 

@@ -48,7 +48,7 @@ def recorded(step: Step, gradients: list[Tensor], inputs: Tensor, targets: Tenso
         return losses
 
     for gradient in gradients:
-        gradient.fill_(torch.nan)
+        gradient.zero_()
     found = [replayed(inputs, targets), *gradients]
     # The kernels are the same, so only the order of atomic additions may differ.
     if all((mine - plain).norm() <= 1e-3 * plain.norm() for mine, plain in zip(found, expected, strict=True)):

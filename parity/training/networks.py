@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -112,6 +112,11 @@ def make_networks(
     return FusedNetworks(parts, algorithms, [m.state_dict() for m in modules], engine.device, engine.dtype, compute)
 
 
+def check_outputs(shape: tuple[int, ...], batch: int, data: Data) -> None:
+    if shape != (batch, data.outputs):
+        raise UserError(f"the model must return shape (batch, {data.outputs}), but returns {shape}")
+
+
 class PlainNetworks:
     """Any modules, one after the other, through autograd."""
 
@@ -134,9 +139,7 @@ class PlainNetworks:
             module.zero_grad()
             with self._computing(member, step):
                 outputs = self._call(module, inputs[member % len(inputs)])
-            if outputs.shape != (inputs.shape[1], data.outputs):
-                shape = tuple(outputs.shape)
-                raise UserError(f"the model must return shape (batch, {data.outputs}), but returned {shape}")
+            check_outputs(tuple(outputs.shape), inputs.shape[1], data)
             loss = data.loss(outputs, targets[member % len(targets)]).mean()
             loss.backward()
             losses.append(loss.detach())
@@ -176,5 +179,5 @@ class PlainNetworks:
         torch.default_generator.manual_seed(self._noise[member] + step)
         if device.type == "cuda":
             torch.cuda.manual_seed(self._noise[member] + step)
-        with torch.autocast(device.type, self._compute, enabled=self._compute != self._engine.dtype):
+        with torch.autocast(device.type, self._compute) if self._compute != self._engine.dtype else nullcontext():
             yield

@@ -14,7 +14,7 @@ from parity.tasks import Batch, Data
 from parity.training import graphs
 from parity.training.fused.network import FusedNetworks
 from parity.training.member import Member, score
-from parity.training.networks import Engine, initial_modules, make_networks
+from parity.training.networks import Engine, check_outputs, initial_modules, make_networks
 from parity.training.tracing import work_of
 
 Snapshot = dict[str, Any]
@@ -34,6 +34,9 @@ class Pack:
         # A fused pack has copied the weights, and keeps only the module's outline, for diagnostics.
         self.outline = modules[0].to("meta") if isinstance(self.networks, FusedNetworks) else None
         del modules
+        if self.outline:
+            *_, last_bias = self.outline.parameters()
+            check_outputs((self.run.batch_size, len(last_bias)), self.run.batch_size, self.data)
         self.members = []
         for number, run in enumerate(runs):
             assert run.method is not None

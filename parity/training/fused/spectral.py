@@ -16,6 +16,13 @@ from torch import Tensor
 from parity.compute.products import product
 from parity.training.fused.layers import Weighted
 
+# A weight's gradient below this share of its usual size is rounding noise. The margin is for images whose
+# errors add up and don't cancel; bfloat16 has too few digits to allow much of one.
+_NOISE_FLOORS = {
+    dtype: margin * torch.finfo(dtype).eps
+    for dtype, margin in ((torch.float64, 256), (torch.float32, 256), (torch.bfloat16, 8))
+}
+
 
 class Transform(NamedTuple):
     """A linear map from a square's points to the factors of the products, in one or two stages."""
@@ -130,9 +137,9 @@ class SpectralConv(Weighted):
             by_input = product(pulls, self.spectra.pop(0)).view(members, -1, images * ins)
             product(to_input.bands[number].mT, by_input, out=below_rooms[number])
 
-        # Rounding noise in a weight's gradient is about eps times this root, whatever the true value.
-        noise = (product(energy.mT, self.input_energy) / side**2).sqrt_().nan_to_num_(posinf=0.0)
-        floor = (noise * (_NOISE_FLOOR * torch.finfo(gradient.dtype).eps))[:, None, None]
+        # The usual size of a weight's gradient, which its rounding error follows whatever the true value.
+        usual = (product(energy.mT, self.input_energy) / side**2).sqrt_().nan_to_num_(posinf=0.0)
+        floor = (usual * _NOISE_FLOORS[gradient.dtype])[:, None, None]
         weights = to_weight.end(weights).reshape(self.weight.shape)
         torch.mul(weights, weights.abs().gt_(floor), out=self.weight_gradient)
         self.bias_gradient.copy_(square.sum((1, 2), dtype=self.bias_gradient.dtype).sum(1))
@@ -152,6 +159,3 @@ class SeparableConv(SpectralConv):
     """Transforms rows, then columns: a sixth of the arithmetic, in pieces that suit a CPU's cache."""
 
     separable = True
-
-
-_NOISE_FLOOR = 8.0

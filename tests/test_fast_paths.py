@@ -1,0 +1,121 @@
+"""Every fast path against the plain module and the reference optimizer."""
+
+import random
+from dataclasses import replace
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+from parity.compute import products
+from parity.training.fused.blueprint import ALGORITHMS, Weights, blueprint
+from parity.training.networks import Engine
+from parity.training.pack import Pack
+from tests.support import runs
+from tests.twin import assert_follows, train_plainly
+
+EXACT = Engine(torch.device("cpu"), torch.float64)
+MIXED = {"optimizer": ["ranger", "adam", "sgd"], "lr": [1e-2, 1e-4], "batch_size": 6}
+
+
+@pytest.mark.parametrize("kernel_size", [1, 3, 5, 7])
+def test_each_algorithm_follows_the_plain_network_for_40_steps_packed_and_alone(kernel_size):
+    pack = runs(conv_layers=3, kernel_size=kernel_size, kernels=4, fc_layers=1, fc_units=8, **MIXED)
+    twins = [train_plainly(run, 40) for run in pack]
+    for algorithm in ["dense", "direct"] if kernel_size == 1 else ["direct", "unfolded", "spectral", "separable"]:
+        engine = replace(EXACT, algorithm=algorithm)
+        together = Pack(pack, engine)
+        assert algorithm in together.networks.method
+        assert_follows(together, twins)
+        for run, twin in list(zip(pack, twins, strict=True))[::2]:
+            assert_follows(Pack([run], engine), [twin])
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_random_architectures_follow_too(seed):
+    pick = random.Random(seed).choice
+    choices = {
+        "conv_layers": range(4),
+        "kernel_size": [1, 3, 5, 9],
+        "kernels": [1, 3, 5],
+        "fc_layers": range(3),
+        "fc_units": [1, 7],
+        "head": ["flatten", "max", "sum"],
+        "pre_attention": [False, True],
+        "encoding": ["centered", "raw"],
+        "train_set": ["unlimited", 20],
+        "batch_size": [4, 5],
+    }
+    chosen = {name: pick(values) for name, values in choices.items()}
+    pack = runs(**chosen, optimizer=["radam", pick(["ranger", "adam", "sgd"])], lr=1e-4, seed=[seed, 99])
+    engine = replace(EXACT, algorithm=pick([*ALGORITHMS, "plain"]))
+    assert_follows(Pack(pack, engine), [train_plainly(run, 40) for run in pack])
+
+
+@pytest.mark.parametrize("algorithm", ["spectral", "separable"])
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-5), (torch.bfloat16, 0.04)])
+def test_spectral_convolution_keeps_exact_zeros_that_adam_would_magnify(algorithm, dtype, tolerance):
+    torch.manual_seed(0)
+    inputs, upstream = torch.zeros(2, 1, 8, 14, 14, 4)
+    inputs[:, :, :3, :3], upstream[:, :, 3:6, 3:6] = torch.rand(2, 1, 8, 3, 3, 4)
+    part = Weights("conv", (5, 5, 4, 4), (14, 14, 4), first=False)
+    flat, slopes = torch.randn(1, part.size), torch.empty(1, part.size)
+    part.split(flat)[1].zero_()
+    layer = ALGORITHMS[algorithm](*part.split(flat.to(dtype)), *part.split(slopes), False)
+    layer.prepare()
+    found = [layer.forward(inputs.to(dtype), True), layer.backward(upstream.to(dtype)), part.split(slopes)[0]]
+
+    inputs, weight = inputs.double().requires_grad_(), part.split(flat)[0].double().requires_grad_()
+    outputs = F.conv2d(inputs[0].movedim(3, 1), part.as_in_module(weight[0]), padding=2).movedim(1, 3)[None]
+    for mine, exact in zip(found, [outputs, *torch.autograd.grad(outputs, [inputs, weight], upstream)], strict=True):
+        assert (exact == 0).any() and (mine[exact == 0] == 0).all()
+        assert (mine - exact).norm() < tolerance * exact.norm()
+
+
+@pytest.mark.parametrize("onednn", [False, True] if torch.backends.mkldnn.is_available() else [False])
+@pytest.mark.parametrize("seed", range(12))
+def test_products_are_right_in_any_layout_on_either_engine(onednn, seed, monkeypatch):
+    monkeypatch.setattr(products, "onednn_is_faster", lambda: onednn)
+    chance = random.Random(seed)
+    rows, inner, columns = chance.sample([chance.choice([9, 50]), 130, chance.choice([700, 9000])], 3)
+
+    def factor(*shape):
+        count = chance.choice([1, 2])
+        layouts = [torch.randn(count, *shape), torch.randn(count, *shape[::-1]).mT]
+        return chance.choice([*layouts, torch.randn(count, shape[0], shape[1] + 3)[..., 3:]])
+
+    left, right = factor(rows, inner), factor(inner, columns)
+    expected = left.double() @ right.double()
+    bias = chance.choice([None, torch.randn(len(expected), columns)])
+    out = chance.choice([None, torch.empty(len(expected), rows, columns), torch.empty(len(expected), columns, rows).mT])
+    found = products.product(left, right, bias, out)
+    assert out is None or found is out
+    assert (found - expected - (0 if bias is None else bias[:, None])).norm() < 1e-5 * expected.norm()
+
+
+@pytest.mark.parametrize("algorithm", ["direct", "unfolded", "separable"])
+def test_float32_and_bfloat16_gradients_are_close_to_float64_at_a_real_size(algorithm):
+    def gradients(**engine):
+        pack = Pack(runs(conv_layers=2, kernel_size=5, kernels=16, fc_units=64), replace(EXACT, **engine))
+        pack.steps(1)
+        assert pack.networks.parameters(0)[0].dtype == pack.engine.dtype
+        return pack.networks.slopes.double()
+
+    exact = gradients(algorithm="direct")
+    assert (gradients(algorithm=algorithm, dtype=torch.float32) - exact).norm() < 1e-3 * exact.norm()
+    mixed = gradients(algorithm=algorithm, dtype=torch.float32, compute=torch.bfloat16)
+    assert (mixed - exact).norm() < 0.15 * exact.norm()
+
+
+def test_a_module_that_fusing_would_change_is_trained_as_it_stands():
+    def stack(*layers):
+        return nn.Sequential(nn.Flatten(), nn.Linear(196, 4), *layers, nn.Linear(4, 2))
+
+    frozen, hooked, twice = stack(), stack(), nn.Linear(4, 4)
+    frozen[1].weight.requires_grad_(False)
+    hooked[1].register_forward_hook(lambda module, inputs, output: 2 * output)
+    dilated = nn.Sequential(nn.Conv2d(1, 1, 3, padding="same", dilation=2), *stack())
+    assert blueprint(stack(nn.ReLU()), (1, 14, 14))
+    for module in (frozen, hooked, dilated, stack(twice, twice), stack(nn.Tanh()), stack(nn.Linear(4, 4, bias=False))):
+        assert blueprint(module, (1, 14, 14)) is None

@@ -1,0 +1,147 @@
+"""A result depends on the run's settings alone: not on pack-mates, failures around it, or an interruption."""
+
+from dataclasses import replace
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+import parity
+from parity.errors import StoreError
+from parity.runs.files import checkpoint_steps, weights_name
+from parity.store.store import Store
+from parity.tasks.images import ParityImages
+from parity.training.networks import Engine, initial_module
+from parity.training.pack import Pack
+from parity.training.trainer import train, train_all
+from tests.support import one_run, runs, tiny_runs, values
+from tests.twin import train_plainly
+
+CPU = Engine(torch.device("cpu"))
+OPTIMIZERS = ["ranger", "adam", "sgd"]
+CONTROL = {"patch_size": 1, "fc_units": 64, "train_images": 51_200, "eval_images": 500}
+
+
+def curves(results):
+    return {run_id: (result.state, values(result), result.test) for run_id, result in results.items()}
+
+
+def interrupt(pack, store, evaluations):
+    """Trains until the first member has this many evaluations, and leaves checkpoints behind."""
+    for news in train(pack, replace(CPU, width=len(pack)), store, checkpoint_seconds=0):
+        if any(len(result.curve) == evaluations for result in news.values()):
+            return
+
+
+def test_the_curve_holds_the_plain_networks_losses_and_accuracy():
+    run = one_run(train_images=330, batch_size=32, evals=3, eval_images=200)
+    [result] = train_all([run], replace(CPU, dtype=torch.float64)).values()
+    module, losses = train_plainly(run, 11)
+    images, labels = ParityImages(run, CPU.device).validation(0, 200)
+    outputs = module(images.double())
+    assert [point.images for point in result.curve] == [128, 256, 352]
+    assert result.final.train_loss == pytest.approx(sum(losses[8:]) / 3, abs=1e-10)
+    assert result.final.val_loss == pytest.approx(F.cross_entropy(outputs, labels).item(), abs=1e-10)
+    assert result.final.val_accuracy == (outputs.argmax(1) == labels).sum().item() / 200
+    assert result.summary.keys() == {"dead_units", "opposed_patterns", "gradient_signal", "probe_size"}
+
+
+@pytest.mark.parametrize("algorithm", ["direct", "unfolded", "separable"])
+def test_pack_mates_change_no_digit_even_when_they_diverge(algorithm):
+    pack = tiny_runs(conv_layers=2, optimizer=OPTIMIZERS, lr=[1e30, 0.1, 1e-3], seed=[0, 1])
+    together = train_all(pack, replace(CPU, width=18, algorithm=algorithm))
+    assert curves(together) == curves(train_all(pack[::-1], replace(CPU, width=1, algorithm=algorithm)))
+    for run in pack:
+        result = together[run.id]
+        assert result.state == ("diverged" if run.lr > 1 else "finished")
+        assert (result.final is None, result.diverged_at is not None) == (run.lr > 1,) * 2
+
+
+def test_a_pack_that_runs_out_of_memory_splits_and_tries_again(monkeypatch):
+    pack, steps, widths = tiny_runs(optimizer=OPTIMIZERS, lr=[0.1, 1e-3]), Pack.steps, set()
+    expected = curves(train_all(pack, CPU))
+
+    def greedy(self, count):
+        widths.add(len(self.members))
+        if len(self.members) > 2 and self.step > 8:
+            raise torch.OutOfMemoryError("CUDA out of memory")
+        return steps(self, count)
+
+    monkeypatch.setattr(Pack, "steps", greedy)
+    monkeypatch.setattr("parity.training.trainer._SECONDS_BETWEEN_SYNCS", 0)
+    assert curves(train_all(pack, replace(CPU, width=6))) == expected
+    assert widths == {6, 3, 2, 1}
+
+
+@pytest.mark.parametrize("model", ["cnn", "noisy"])
+def test_runs_resume_from_their_checkpoints_in_other_packs(model, tmp_path, registries, monkeypatch):
+    @parity.model
+    def noisy(run):
+        return nn.Sequential(nn.Flatten(), nn.Linear(196, 8), nn.BatchNorm1d(8), nn.Dropout(), nn.Linear(8, 2))
+
+    @parity.optimizer
+    def heavy(parameters, lr):
+        return torch.optim.SGD(parameters, lr, momentum=0.9)
+
+    pack, store = tiny_runs(model=model, optimizer=[*OPTIMIZERS, heavy], evals=4, train_set=100), Store(tmp_path)
+    expected = curves(train_all(pack, CPU))
+    interrupt(pack[:2], store, 1)
+    interrupt(pack[3:], store, 3)
+    assert sorted(checkpoint_steps(store).values()) == [[4], [4], [12]]
+
+    taken, steps = [], Pack.steps
+    monkeypatch.setattr(Pack, "steps", lambda self, n: taken.append(n * len(self.members)) or steps(self, n))
+    assert curves(train_all(pack, CPU, store)) == expected
+    assert sum(taken) == 12 + 12 + 16 + 4
+
+
+def test_a_damaged_checkpoint_costs_only_time(tmp_path):
+    pack, store = tiny_runs(optimizer=OPTIMIZERS), Store(tmp_path)
+    interrupt(pack, store, 1)
+    victim = tmp_path / store.names("checkpoints")[1]
+    victim.write_bytes(victim.read_bytes()[:5000])
+    assert curves(train_all(pack, CPU, store)) == curves(train_all(pack, CPU))
+
+
+def test_a_store_that_cant_be_written_fails_no_run(tmp_path):
+    (tmp_path / "weights").touch()
+    with pytest.raises(StoreError, match="can't write weights/"):
+        train_all(tiny_runs(model="handcrafted", lr=1e-12), CPU, Store(tmp_path))
+
+
+def test_the_control_learns_and_keeps_its_weights_while_the_real_task_stays_at_chance(tmp_path):
+    control, real = runs(**CONTROL | {"patch_size": [1, 3], "lr": 3e-3})
+    results = train_all([control, real], CPU, Store(tmp_path))
+    assert results[control.id].beats_chance and results[control.id].test_accuracy > 0.99
+    assert results[real.id].beats_chance is False
+    assert Store(tmp_path).names("weights") == [weights_name(control.id)]
+
+    module = initial_module(control)
+    module.load_state_dict(torch.load(tmp_path / weights_name(control.id)))
+    images, labels = ParityImages(control, CPU.device).test(0, 5000)
+    assert (module(images).argmax(1) == labels).sum() == results[control.id].test.correct
+
+
+@pytest.mark.parametrize(("ending", "state"), [(0.0, "finished"), (torch.nan, "diverged")])
+def test_a_run_that_learns_and_then_collapses_still_beats_chance(ending, state, registries):
+    @parity.optimizer
+    class Forgetful(torch.optim.Adam):
+        def step(self):
+            super().step()
+            self.count = getattr(self, "count", 0) + 1
+            for parameter in self.param_groups[0]["params"] if self.count > 350 else ():
+                parameter.data.fill_(ending)
+
+    [result] = train_all(runs(**CONTROL, conv_layers=0, optimizer=Forgetful, lr=1e-2), CPU).values()
+    assert result.state == state and (result.final is None or result.final.val_accuracy == 0.5)
+    assert result.beats_chance and result.test.images <= 350 * 128
+
+
+def test_a_model_of_the_wrong_shape_fails_with_a_plain_message(registries):
+    @parity.model
+    def ten_classes(run):
+        return nn.Sequential(nn.Flatten(), nn.Linear(196, 10))
+
+    [result] = train_all(tiny_runs(model=ten_classes), CPU).values()
+    assert result.state == "failed" and "must return shape (batch, 2)" in result.error

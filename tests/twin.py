@@ -1,0 +1,37 @@
+"""The slow, obvious way to train a run: its plain module, autograd, and the library's own optimizer."""
+
+import torch
+import torch.nn.functional as F
+
+from parity.tasks.images import ParityImages
+from parity.training.networks import initial_module
+
+
+def reference_optimizer(name, parameters, lr):
+    if name == "ranger":
+        from pytorch_optimizer import Ranger
+
+        return Ranger(parameters, lr, use_gc=False, degenerated_to_sgd=True)
+    return {"adam": torch.optim.Adam, "sgd": torch.optim.SGD, "radam": torch.optim.RAdam}[name](parameters, lr)
+
+
+def train_plainly(run, steps, device="cpu", dtype=torch.float64):
+    """The module after `steps` steps, and the loss at each."""
+    module, data = initial_module(run).to(device, dtype), ParityImages(run, torch.device(device))
+    optimizer, losses = reference_optimizer(run.optimizer, module.parameters(), run.lr), []
+    for step in range(steps):
+        images, labels = data.train(step * run.batch_size, run.batch_size)
+        optimizer.zero_grad()
+        loss = F.cross_entropy(module(images.to(dtype)), labels)
+        loss.backward()
+        optimizer.step()
+        losses.append(loss.item())
+    return module, losses
+
+
+def assert_follows(pack, twins, steps=40, tolerance=1e-8):
+    losses = pack.steps(steps)
+    for number, (module, expected) in enumerate(twins):
+        assert (losses[:, number].cpu() - torch.tensor(expected, dtype=torch.float64)).abs().max() < tolerance
+        state = {name: value.cpu() for name, value in module.state_dict().items()}
+        torch.testing.assert_close(pack.networks.state(number), state, rtol=0, atol=tolerance)
