@@ -1,1 +1,93 @@
 """`parity diagnose`."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from parity.cli.commands import app
+from parity.cli.lookup import find_sweep, read_ledger
+from parity.cli.options import DEFAULT_STORE, Out, RunId, StoreAt
+from parity.errors import UserError, describe
+
+if TYPE_CHECKING:
+    from parity.results.diagnosis.weights import Weights
+    from parity.runs.run import Run
+    from parity.store.ledger import Record
+    from parity.training.networks import Engine
+
+Script = Annotated[
+    str | None, typer.Option("--sweep", metavar="SCRIPT", help="The script that defines the run's model or optimizer.")
+]
+Images = Annotated[
+    int | None,
+    typer.Option(
+        min=2, max=100_000, metavar="N", help="Parity images to examine: 2,048, or fewer for a large network."
+    ),
+]
+
+
+@app.command()
+def diagnose(
+    run_id: RunId, out: Out, store: StoreAt = DEFAULT_STORE, script: Script = None, images: Images = None
+) -> None:
+    """Write a page on why a run did or didn't learn. Trains it again if its weights weren't kept."""
+    from parity.results import pages
+    from parity.results.diagnosis.subject import run_of
+
+    pages.check_page_name(out)
+    ledger = read_ledger(store)
+    record = ledger.find(run_id)
+    if script:
+        find_sweep(script, ledger)
+    run = run_of(record)
+    if images and not run.definition.task.classifies:
+        raise UserError("--images is for parity runs: a surface is examined on all its training points")
+
+    # After the checks, so that a mistake is answered at once.
+    import torch
+
+    from parity.results.diagnosis import examination, findings, page, weights
+    from parity.training.networks import Engine
+
+    engine = Engine.on("cuda" if torch.cuda.is_available() else "cpu")
+    chosen = weights.kept(run, record.result, ledger.store) or _train_again(run, record, engine)
+    print(page.provenance(record.result, chosen), flush=True)
+    # Weights that are about to overflow have gradients whose squares do. On a surface, float64 costs nothing.
+    if chosen.moment == "last finite" or not run.definition.task.classifies:
+        engine = replace(engine, dtype=torch.float64)
+    with _failing_plainly(f"can't diagnose run {run.id[:8]}"):
+        found = examination.examine(run, chosen.state, engine, images)
+    finding = findings.finding(found, record.result)
+    page.write(out, record, chosen, found, finding)
+    print(f"\n{finding.outcome}\n{finding.headline} {finding.evidence}\nRemedy: {finding.remedy}\n\nWrote {out}")
+
+
+def _train_again(run: "Run", record: "Record", engine: "Engine") -> "Weights":
+    from rich.progress import Progress
+
+    from parity.cli import display
+    from parity.results.diagnosis import subject, weights
+    from parity.sweep import forecast
+
+    subject.check_optimizer(record)
+    device, steps = forecast.local_device(), weights.steps_needed(run, record.result)
+    took = display.duration(max(1, device.seconds(run) * steps / run.steps))
+    print(f"Training {run.name} again, for its weights: about {took} on one {device.name}.", flush=True)
+    with (
+        Progress(console=display.console, transient=True, disable=not display.console.is_interactive) as bar,
+        _failing_plainly(f"can't train run {run.id[:8]} again"),
+    ):
+        task = bar.add_task("Training", total=steps)
+        return weights.retrained(run, record.result, engine, lambda step: bar.update(task, completed=step))
+
+
+@contextmanager
+def _failing_plainly(what: str) -> Iterator[None]:
+    """torch reports a lack of memory, and `parity.diagnose` a model that it can't treat, in these ways."""
+    try:
+        yield
+    except (RuntimeError, ValueError, MemoryError) as error:
+        raise UserError(f"{what}: {describe(error)[:400]}") from error

@@ -1,4 +1,4 @@
-"""Linear layers through oneDNN, which on AMD CPUs multiplies twice as fast as the MKL behind `torch.mm`."""
+"""Linear layers through `product`, which on AMD CPUs multiplies twice as fast as the MKL behind `torch.mm`."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,31 +9,31 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from parity.compute.products import product
+
 from .layers import is_stock
 
-_HAS_ONEDNN = torch.backends.mkldnn.is_available() and hasattr(torch.ops.mkldnn, "_linear_pointwise")
-# Multiply-adds below which preparing oneDNN's kernel costs more than it saves.
-_LEAST_WORK = 2**20
+# Multiply-adds below which the detour costs more than it saves.
+_LEAST_WORK = 2**21
 
 
-def _suits_onednn(inputs: Tensor, weight: Tensor) -> bool:
+def _is_worth_it(inputs: Tensor, weight: Tensor) -> bool:
     return (
-        _HAS_ONEDNN
-        and inputs.numel() * len(weight) >= _LEAST_WORK
+        inputs.numel() * len(weight) >= _LEAST_WORK
         and inputs.is_cpu
         and inputs.dtype == weight.dtype == torch.float32
         and inputs.shape[-1] == weight.shape[1] > 1
-        and bool(torch.backends.mkldnn.enabled)
     )
 
 
 def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`functional.linear`. oneDNN's operator has no derivative, so it is used only where none is recorded."""
     recorded = torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in (inputs, weight, bias))
-    if recorded or not _suits_onednn(inputs, weight):
+    if recorded or not _is_worth_it(inputs, weight):
         return functional.linear(inputs, weight, bias)
-    dense = weight if weight.T.is_contiguous() else weight.contiguous()
-    return torch.ops.mkldnn._linear_pointwise(inputs, dense, bias, "none", [], "")
+    rows = product(inputs.flatten(0, -2)[None], weight.T[None], None if bias is None else bias[None])
+    # Detached, because autograd would treat a view as one that a later layer must not overwrite.
+    return rows[0].unflatten(0, inputs.shape[:-1]).detach()
 
 
 class FastLinears:
@@ -55,7 +55,7 @@ class FastLinears:
                 del vars(layer)["forward"]
 
     def _forward(self, layer: Any, inputs: Tensor) -> Tensor:
-        if inputs.ndim == 2 and _suits_onednn(inputs, layer.weight):
+        if inputs.ndim == 2 and _is_worth_it(inputs, layer.weight):
             return _Linear.apply(inputs, layer.weight, layer.bias, self)
         return functional.linear(inputs, layer.weight, layer.bias)
 
@@ -73,9 +73,7 @@ class _Linear(torch.autograd.Function):
         to_inputs = linear(delta, weight.T) if ctx.needs_input_grad[0] else None
         to_weight = to_bias = None
         if ctx.owner.parameters_wanted and ctx.needs_input_grad[1]:
-            # oneDNN copies a transposed first operand, so the narrower one goes first.
-            widens = inputs.shape[1] < delta.shape[1]
-            to_weight = linear(inputs.T, delta.T).T if widens else linear(delta.T, inputs.T)
+            to_weight = linear(delta.T, inputs.T)
         if ctx.owner.parameters_wanted and ctx.needs_input_grad[2]:
             to_bias = delta.sum(0)
         return to_inputs, to_weight, to_bias, None

@@ -1,0 +1,129 @@
+"""The weights of a run: those that the store kept, or the result of training it again. Nothing is written."""
+
+import logging
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import torch
+
+from parity.errors import StoreError, UserError, describe
+from parity.runs.files import Files, checkpoint_name, checkpoint_steps, weights_name
+from parity.runs.result import Result
+from parity.runs.run import Run
+from parity.training.fused.network import StateDict
+from parity.training.networks import Engine
+from parity.training.pack import Pack
+from parity.training.tracing import work_of
+
+log = logging.getLogger(__name__)
+# Losses that differ by less than this share count as the same curve.
+SAME_CURVE = 1e-3
+# Below this many multiply-adds a step, more threads save nothing, and one gives the digits that a worker got.
+_LEAST_FOR_THREADS = 1e9
+
+
+@dataclass(frozen=True)
+class Weights:
+    state: StateDict
+    # How many patterns they were trained on.
+    images: int
+    moment: Literal["final", "best", "checkpoint", "last finite"]
+    # What training again gave, if they weren't kept.
+    again: Result | None = None
+
+
+def kept(run: Run, result: Result, files: Files) -> Weights | None:
+    """None for a run that is done and must be trained again."""
+    if not result.done:
+        if steps := checkpoint_steps(files).get(run.id):
+            snapshot = _read(files, checkpoint_name(run.id, max(steps)))
+            if snapshot is not None:
+                return Weights(snapshot["weights"], max(steps) * run.batch_size, "checkpoint")
+        raise UserError(f"run {run.id[:8]} is {result.state} and has no checkpoint yet: let `parity run` train it")
+    name = weights_name(run.id)
+    if name not in files.names("weights") or (state := _read(files, name)) is None:
+        return None
+    if result.test and result.beats_chance:
+        return Weights(state, result.test.images, "best")
+    return Weights(state, run.steps * run.batch_size, "final")
+
+
+def _read(files: Files, name: str) -> Any:
+    with files.reading(name) as file:
+        try:
+            return torch.load(file, map_location="cpu", weights_only=True)
+        except (StoreError, MemoryError):
+            raise
+        except Exception as error:
+            log.warning("%s is damaged (%s)", name, describe(error)[:200])
+            return None
+
+
+def steps_needed(run: Run, result: Result) -> int:
+    """A diverged run is followed through the step whose loss wasn't finite, to see that it happens again."""
+    return run.steps if result.diverged_at is None else min(run.steps, result.diverged_at // run.batch_size + 1)
+
+
+def retrained(run: Run, result: Result, engine: Engine, progress: Callable[[int], None] | None = None) -> Weights:
+    """The final weights, or the last ones whose loss was finite. `progress` is told the steps taken so far."""
+    wanted = _last_sound_step(run, result)
+    with _threads_for(run):
+        state, again = _train(run, engine, wanted, steps_needed(run, result), progress)
+        # Other rounding can bring a divergence forward. This process repeats itself, so a second pass is enough.
+        if _last_sound_step(run, again) < wanted:
+            wanted = _last_sound_step(run, again)
+            state, _ = _train(run, engine, wanted, wanted, progress)
+    return Weights(state, wanted * run.batch_size, "final" if wanted == run.steps else "last finite", again)
+
+
+def _last_sound_step(run: Run, result: Result) -> int:
+    return run.steps if result.diverged_at is None else max(0, result.diverged_at // run.batch_size - 1)
+
+
+def _train(
+    run: Run, engine: Engine, wanted: int, end: int, progress: Callable[[int], None] | None
+) -> tuple[StateDict, Result]:
+    """Trains for `end` steps, and returns the weights as they were after `wanted`."""
+    pack, evaluations = Pack([run], engine), set(run.eval_steps)
+    result, count, most = pack.members[0].result, 1, max(1, 2**13 // run.batch_size)
+    state: StateDict = {}
+    for stop in sorted(step for step in {*evaluations, wanted, end} if step <= end):
+        while pack.step < stop and not result.done:
+            started = time.perf_counter()
+            pack.advance(min(count, stop - pack.step))
+            count = min(most, 2 * count) if time.perf_counter() - started < 0.25 else count
+            if progress:
+                progress(pack.step)
+        if result.done:
+            break
+        if stop == wanted:
+            state = pack.networks.state(0)
+        if stop in evaluations:
+            pack.evaluate()
+    return state, result
+
+
+@contextmanager
+def _threads_for(run: Run) -> Iterator[None]:
+    before = torch.get_num_threads()
+    if run.batch_size * work_of(run).multiply_adds < _LEAST_FOR_THREADS:
+        torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
+def departure(recorded: Result, again: Result) -> float:
+    """The largest relative difference between two curves' losses. Infinite if they end at different points."""
+    if recorded.diverged_at != again.diverged_at or len(recorded.curve) != len(again.curve):
+        return float("inf")
+    pairs = [
+        pair
+        for old, new in zip(recorded.curve, again.curve, strict=True)
+        for pair in ((old.train_loss, new.train_loss), (old.val_loss, new.val_loss))
+    ]
+    return max((abs(old - new) / max(abs(old), abs(new)) for old, new in pairs if old != new), default=0.0)
