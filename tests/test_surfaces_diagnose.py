@@ -89,7 +89,7 @@ def no_pictures(monkeypatch):
 
 
 def row(page, name):
-    cells = re.search(rf"<code>{re.escape(name)}</code></td>(.*?)</tr>", page).group(1)
+    cells = re.search(rf"<code>{re.escape(name)} \(Linear\)</code></td>(.*?)</tr>", page).group(1)
     return [float(cell) for cell in re.findall(r">([^<]+)</td>", cells)]
 
 
@@ -143,7 +143,7 @@ def test_a_curve_that_differs_is_said_to(bench, no_pictures):
     result = bench.record(run)
     result.curve[-1] = result.curve[-1]._replace(val_loss=2 * result.curve[-1].val_loss)
     bench.record(run, result)
-    assert "doesn't match the recorded one: its losses differ by up to 50.0%" in bench.page(run, "--images", 8)
+    assert "doesn't match the recorded one: its losses differ by up to 50.0%" in bench.page(run, "--images", 20)
 
 
 def test_a_run_that_learnt_is_described_at_its_best_validation(bench, no_pictures):
@@ -189,7 +189,7 @@ def test_an_unfinished_run_is_described_at_its_checkpoint(bench, no_pictures):
     pack = Pack([run], ENGINE)
     pack.advance(3)
     Checkpoints(bench.store).save(run, 3, pack.snapshot(0), None)
-    page = bench.page(run, "--images", 8)
+    page = bench.page(run, "--images", 20)
     assert "latest checkpoint, after 96 patterns" in page and "The run isn't finished" in page
 
 
@@ -199,7 +199,8 @@ def test_an_unfinished_run_is_described_at_its_checkpoint(bench, no_pictures):
         ({}, "failed", [], "failed, and left nothing to diagnose"),
         ({"model": "svm"}, "finished", [], "is no network"),
         ({}, "finished", ["--out", "page.png"], "end its name in .html"),
-        ({"model": "mlp"}, "finished", ["--images", 8], "is for parity runs"),
+        ({}, "finished", ["--out", f"{__file__}/page.html"], "can't write"),
+        ({"model": "mlp"}, "finished", ["--images", 20], "is for parity runs"),
     ],
 )
 def test_refusals(bench, settings, state, options, message):
@@ -219,7 +220,7 @@ def test_a_users_model_needs_its_script_unedited(bench, tmp_path, registries, mo
     del MODELS["mine"]
     with pytest.raises(UserError, match=r"needs the model mine: .* --sweep SCRIPT"):
         bench.page(run)
-    assert "matches the recorded one exactly" in bench.page(run, "--sweep", script, "--images", 8)
+    assert "matches the recorded one exactly" in bench.page(run, "--sweep", script, "--images", 20)
     assert "<i>" not in bench.out.read_text() and "&lt;i&gt;$x_$.weight" in bench.out.read_text()
     for old, new, part in (("Tanh", "ReLU", "model mine"), ("decay=0.1", "decay=0.2", "optimizer adamw")):
         script.write_text(SCRIPT.replace(old, new))
@@ -231,11 +232,12 @@ def test_a_users_model_needs_its_script_unedited(bench, tmp_path, registries, mo
 
 def test_a_dead_layer_is_named_with_the_papers_remedy(bench, no_pictures):
     run = one_run(**SURFACE)
-    result = bench.record(run)
+    bench.record(run)
     state = initial_module(run).state_dict() | {"fc2.bias": torch.full((20,), -100.0)}
     Checkpoints(bench.store).keep_weights(run, state)
-    assert finding(examine(run, state, EXACT), result).cause == "vanishing"
-    assert "try --set residual=true or --set batch_norm=true --set batch_size=79" in bench.page(run)
+    page = bench.page(run)
+    assert "The gradient vanishes" in page and "layer relu2 (ReLU) is zero for 100%" in page
+    assert "try --set residual=true or --set batch_norm=true --set batch_size=79" in page
 
 
 def test_findings_tell_the_causes_apart():
@@ -251,7 +253,7 @@ def test_findings_tell_the_causes_apart():
     stalled = finding(found, trained.again)
     assert stalled.cause == "opposed" and "--set kernels=16 or --set fc_units=128" in stalled.remedy
     collapsed = Result("finished", [Point(6400, 0.7, 0.7, 0.5, 0)], test=Score(3200, 900, 1000), beats_chance=True)
-    assert "It then collapsed" in finding(found, collapsed).outcome
+    assert "It then collapsed" in finding(found, collapsed).outcome and finding(found, collapsed).cause == "collapsed"
 
     run = one_run(train_set=32, batch_size=32, train_images=3200, eval_images=64, evals=2, lr=0.01, fc_units=64)
     trained = weights.retrained(run, done, ENGINE)

@@ -1,8 +1,10 @@
 """`parity diagnose`."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -24,7 +26,7 @@ Script = Annotated[
 Images = Annotated[
     int | None,
     typer.Option(
-        min=2, max=100_000, metavar="N", help="Parity images to examine: 2,048, or fewer for a large network."
+        min=20, max=100_000, metavar="N", help="Parity images to examine: 2,048, or fewer for a large network."
     ),
 ]
 
@@ -53,6 +55,7 @@ def diagnose(
     from parity.training.networks import Engine
 
     engine = Engine.on("cuda" if torch.cuda.is_available() else "cpu")
+    _check_writable(out)
     chosen = weights.kept(run, record.result, ledger.store) or _train_again(run, record, engine)
     print(page.provenance(record.result, chosen), flush=True)
     # Weights that are about to overflow have gradients whose squares do. On a surface, float64 costs nothing.
@@ -63,6 +66,14 @@ def diagnose(
     finding = findings.finding(found, record.result)
     page.write(out, record, chosen, found, finding)
     print(f"\n{finding.outcome}\n{finding.headline} {finding.evidence}\nRemedy: {finding.remedy}\n\nWrote {out}")
+
+
+def _check_writable(out: Path) -> None:
+    """Before the training, which would otherwise be lost."""
+    path = out.expanduser().resolve()
+    nearest = next(folder for folder in path.parents if os.path.exists(folder))
+    if os.path.isdir(path) or not (nearest.is_dir() and os.access(nearest, os.W_OK)):
+        raise UserError(f"can't write {path}: give --out a file in a folder that you may write to")
 
 
 def _train_again(run: "Run", record: "Record", engine: "Engine") -> "Weights":

@@ -1,5 +1,6 @@
 """The numbers behind the page's tables and figures."""
 
+import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -32,6 +33,13 @@ class Examination:
     summary: dict[str, float]
     # The parameters that are matrices or kernels, from the output back to the input as the paper lists them.
     weights: dict[str, Alignment]
+    # The class of each module, by its name.
+    kinds: dict[str, str]
+
+    def label(self, name: str) -> str:
+        """A layer's or a weight's name, with the layer's class: in a stack, a name is only a number."""
+        layer = re.sub(r"(#\d+)?(\[\d+\])?$", "", name) if name not in self.weights else name.rpartition(".")[0]
+        return f"{name} ({self.kinds[layer]})" if layer in self.kinds else name
 
     @property
     def classifies(self) -> bool:
@@ -82,7 +90,8 @@ def examine(run: Run, state: StateDict, engine: Engine, images: int | None = Non
         outputs = torch.cat([module(part.to(engine.device, copy=True)).cpu() for part in inputs.split(size)])
     every = dict(reversed(diagnosis.parameters.items()))
     matrices = {name: each for name, each in every.items() if module.get_parameter(name).dim() > 1}
-    return Examination(run, inputs, targets, outputs, diagnosis, summary, matrices or every)
+    kinds = {name: type(layer).__name__ for name, layer in module.named_modules()}
+    return Examination(run, inputs, targets, outputs, diagnosis, summary, matrices or every, kinds)
 
 
 @dataclass(frozen=True)

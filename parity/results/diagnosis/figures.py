@@ -1,5 +1,6 @@
 """The page's pictures, each as the `src` of an image."""
 
+import textwrap
 from typing import Any
 
 import numpy as np
@@ -84,7 +85,7 @@ def group(diagnosis: Diagnosis, rows: dict[str, Alignment], patterns: Tensor) ->
             for axes, values in zip(row, (each.cosine, each.ratio, diagnosis.ratio_without_error(each)), strict=True):
                 axes.bar(places, _drawable(values[patterns]), color=colours)
                 axes.axhline(0, color=GREY, linewidth=0.6)
-            row[0].set(ylabel=_label(name), ylim=(-1.05, 1.05))
+            row[0].set(ylabel=textwrap.fill(_label(name), 15), ylim=(-1.05, 1.05))
         for axes, title in zip(grid[0], ("Cosine", "Ratio", "Ratio with the error divided out"), strict=True):
             axes.set_title(title)
         for axes in grid[-1]:
@@ -122,9 +123,9 @@ def varying_ranks(trends: dict[str, RankTrend]) -> str:
         grid = figure.subplots(len(trends), 3, squeeze=False)
         for (cloud, means, fitted), (name, trend) in zip(grid, trends.items(), strict=True):
             _scatter(cloud, trend, BLUE)
-            cloud.set_title(f"{_label(name)}: each pattern")
+            cloud.set_title(_label(name))
             means.plot(trend.levels, trend.mean_error, "o", color=BLUE, markersize=3.5)
-            means.set(title="Mean error at each rank", xlabel="relative rank", ylabel="relative error", ylim=(0, None))
+            means.set(title="Mean error at each rank", xlabel="relative rank", ylabel="relative error")
             _scatter(fitted, trend, GREY)
             # Where patterns are few the polynomial swings widely, and it mustn't set the scale.
             fitted.set(
@@ -141,4 +142,4 @@ def _scatter(axes: Any, trend: RankTrend, colour: str) -> None:
 
 
 def _label(name: str) -> str:
-    return literal(name if len(name) <= 18 else f"…{name[-17:]}")
+    return literal(name if len(name) <= 30 else f"…{name[-29:]}")

@@ -4,10 +4,10 @@ import math
 from pathlib import Path
 from typing import Any
 
-from parity.diagnostics import Alignment, Diagnosis
+from parity.diagnostics import Alignment
 from parity.results import pages
 from parity.results.diagnosis import figures
-from parity.results.diagnosis.examination import Examination, rank_trend, spread
+from parity.results.diagnosis.examination import Examination, RankTrend, rank_trend, spread
 from parity.results.diagnosis.findings import Finding
 from parity.results.diagnosis.weights import SAME_CURVE, Weights, departure
 from parity.runs.result import Result
@@ -29,7 +29,7 @@ def write(path: Path, record: Record, weights: Weights, found: Examination, find
     groups = {"worst": diagnosis.worst(), "best": diagnosis.best()}
     ends = [int(patterns[0]) for patterns in groups.values()]
     whole = {"whole network": diagnosis.network}
-    drawn = {name: found.weights[name] for name in spread(list(found.weights), _LAYERS_DRAWN)} | whole
+    drawn = {found.label(name): found.weights[name] for name in spread(list(found.weights), _LAYERS_DRAWN)} | whole
     pages.write_page(
         path,
         "diagnosis.html.jinja",
@@ -43,12 +43,12 @@ def write(path: Path, record: Record, weights: Weights, found: Examination, find
         surface=None if found.classifies else figures.surface(found),
         sheets={name: figures.images(found, patterns) for name, patterns in groups.items() if found.classifies},
         ends=[_pattern(found, index) for index in ends],
-        activation_rows=_rows(diagnosis, dict(reversed(diagnosis.activations.items())), ends),
-        weight_rows=_rows(diagnosis, found.weights | whole, ends),
+        activation_rows=_rows(found, dict(reversed(diagnosis.activations.items())), ends),
+        weight_rows=_rows(found, found.weights | whole, ends),
         group_size=len(groups["worst"]),
         groups={name: figures.group(diagnosis, drawn, patterns) for name, patterns in groups.items()},
         all_patterns=figures.all_patterns(diagnosis),
-        **_ranks(diagnosis),
+        **_ranks(found),
     )
 
 
@@ -63,8 +63,8 @@ def provenance(result: Result, weights: Weights) -> str:
     if gap > SAME_CURVE:
         how = f"its losses differ by up to {gap:.1%}" if math.isfinite(gap) else "it didn't end at the same point"
         match = (
-            f"The new curve doesn't match the recorded one: {how}. Training magnifies the rounding of other "
-            "hardware, so these weights are those of a run with the same settings, and not the recorded run's own."
+            f"The new curve doesn't match the recorded one: {how}. Training magnifies any difference in "
+            "rounding, so these weights are those of a run with the same settings, and not the recorded run's own."
         )
     else:
         match = f"The new curve matches the recorded one {f'to {gap:.0e} of each loss' if gap else 'exactly'}"
@@ -80,23 +80,27 @@ def _pattern(found: Examination, index: int) -> str:
     return f"({x:.3f}, {y:.3f}), {loss}"
 
 
-def _rows(diagnosis: Diagnosis, alignments: dict[str, Alignment], patterns: list[int]) -> dict[str, list[str]]:
+def _rows(found: Examination, alignments: dict[str, Alignment], patterns: list[int]) -> dict[str, list[str]]:
     """Tables 1 to 4: three cells for each of the patterns."""
     rows = {}
     for name, each in alignments.items():
-        cosine, ratio, bare = each.cosine, each.ratio, diagnosis.ratio_without_error(each)
+        cosine, ratio, bare = each.cosine, each.ratio, found.diagnosis.ratio_without_error(each)
         rows[name] = [cell for at in patterns for cell in (f"{cosine[at]:.2f}", f"{ratio[at]:.4g}", f"{bare[at]:.4g}")]
     return rows
 
 
-def _ranks(diagnosis: Diagnosis) -> dict[str, Any]:
-    ranks = dict(reversed(diagnosis.ranks.items()))
+def _ranks(found: Examination) -> dict[str, Any]:
+    ranks = dict(reversed(found.diagnosis.ranks.items()))
     varying = [name for name, rank in ranks.items() if rank.min() < rank.max()]
     constant = [name for name, rank in ranks.items() if rank.min() == rank.max()]
-    context: dict[str, Any] = {
-        "rank_rows": {name: [f"{v:.3f}" for v in (rank.min(), rank.mean(), rank.max())] for name, rank in ranks.items()}
+    # Of those, figure 13 shows the layers with weights.
+    weighted = [name for name in constant if f"{name}.weight" in found.weights]
+
+    def trends(names: list[str]) -> dict[str, RankTrend]:
+        return {found.label(name): rank_trend(found.diagnosis, name) for name in spread(names, _LAYERS_DRAWN)}
+
+    return {
+        "rank_rows": {name: [f"{v:.3f}" for v in (r.min(), r.mean(), r.max())] for name, r in ranks.items()},
+        "constant_ranks": figures.constant_ranks(trends(weighted)) if weighted else None,
+        "varying_ranks": figures.varying_ranks(trends(varying)) if varying else None,
     }
-    for draw, names in ((figures.constant_ranks, constant), (figures.varying_ranks, varying)):
-        trends = {name: rank_trend(diagnosis, name) for name in spread(names, _LAYERS_DRAWN)}
-        context[draw.__name__] = draw(trends) if trends else None
-    return context
