@@ -13,7 +13,6 @@ import importlib.util
 import inspect
 import linecache
 import pickle
-import site
 import sys
 import sysconfig
 from pathlib import Path
@@ -23,10 +22,7 @@ from typing import Any
 import parity
 from parity.runs.run import digest
 
-_INSTALLED = [
-    Path(folder).resolve()
-    for folder in (*site.getsitepackages(), site.getusersitepackages(), sysconfig.get_path("stdlib"), *parity.__path__)
-]
+_INSTALLED = [Path(folder).resolve() for folder in (sysconfig.get_path("stdlib"), *parity.__path__)]
 _NOT_BEHAVIOUR = {"__module__", "__doc__", "__dict__", "__weakref__", "__firstlineno__", "__annotations__", "_abc_impl"}
 _NOT_BEHAVIOUR |= {"__static_attributes__", "__slotnames__", "__dataclass_fields__", "__dataclass_params__"}
 
@@ -40,15 +36,19 @@ def is_users(module: ModuleType | None) -> bool:
 
 @functools.cache
 def _is_installed(file: str) -> bool:
-    return any(Path(file).resolve().is_relative_to(folder) for folder in _INSTALLED)
+    path = Path(file).resolve()
+    # Module systems on clusters put other environments' libraries on the path.
+    return bool({"site-packages", "dist-packages"} & set(path.parts)) or any(map(path.is_relative_to, _INSTALLED))
 
 
 class Fingerprint:
     def __init__(self, function: Any) -> None:
         # The user's modules that the function reaches, which workers can't be expected to have.
         self.modules: set[ModuleType] = set()
-        self._seen: dict[int, tuple[int, object]] = {}
-        self.value = digest(self._describe(function, ()))[:12]
+        # Objects are described one after another and refer to each other by number, so cycles and depth are harmless.
+        self._numbers: dict[int, int] = {id(function): 0}
+        self._objects: list[tuple[Any, tuple[str, ...]]] = [(function, ())]
+        self.value = digest([self._object(value, names) for value, names in self._objects])[:12]
 
     def _describe(self, value: Any, names: tuple[str, ...]) -> Any:
         """`names` are the attributes that the surrounding code mentions: all that it can use of a module."""
@@ -63,10 +63,12 @@ class Fingerprint:
                 return value.__name__
             used = [name for name in names if name in vars(value)]
             return [(n, self._describe(vars(value)[n], tuple(other for other in names if other != n))) for n in used]
-        if id(value) in self._seen:
-            return self._seen[id(value)][0]
-        self._seen[id(value)] = len(self._seen), value
+        if id(value) not in self._numbers:
+            self._numbers[id(value)] = len(self._objects)
+            self._objects.append((value, names))
+        return self._numbers[id(value)]
 
+    def _object(self, value: Any, names: tuple[str, ...]) -> Any:
         if isinstance(value, dict):
             return self._describe(list(value.items()), names)
         if isinstance(value, functools.partial):
@@ -93,7 +95,8 @@ class Fingerprint:
         names = tuple(sorted({name for code in codes for name in code.co_names}))
         steps = [step for code in codes for step in dis.get_instructions(code)]
         loaded = sorted({step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")})
-        uses = [function.__globals__[name] for name in loaded if name in function.__globals__]
+        # A script's own name and path depend on how it is started.
+        uses = [function.__globals__[name] for name in loaded if name in function.__globals__ and name[:2] != "__"]
         uses += [cell.cell_contents for cell in function.__closure__ or ()]
         uses += [_imported(step.argval) for step in steps if step.opname == "IMPORT_NAME"]
         return _source(function.__code__), self._describe((uses, function.__defaults__, function.__kwdefaults__), names)
