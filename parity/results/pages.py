@@ -29,6 +29,8 @@ _STYLE: dict[Any, Any] = {
     "axes.spines.right": False,
     "axes.prop_cycle": matplotlib.rcsetup.cycler(color=COLOURS),
     "legend.frameon": False,
+    "figure.constrained_layout.h_pad": 0.07,
+    "figure.constrained_layout.w_pad": 0.07,
     "savefig.dpi": 160,
 }
 

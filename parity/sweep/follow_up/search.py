@@ -5,7 +5,9 @@ The study is built afresh from ledger records for each wave, so it never holds a
 """
 
 import logging
+import math
 import shutil
+from bisect import bisect_left
 from collections.abc import Container
 from functools import cache
 from pathlib import Path
@@ -27,6 +29,9 @@ from parity.training.tracing import GUESS, work_of
 log = logging.getLogger(__name__)
 optuna.logging.set_verbosity(optuna.logging.ERROR)
 _ASKS_PER_TRIAL = 20
+# Optuna advises five trials among the best, which is a quarter of a study of the default size.
+_BEST_SHARE = 0.25
+_FEWEST_FOR_IMPORTANCE = 10
 
 
 class Search:
@@ -97,6 +102,34 @@ class Search:
             distributions=self.space,
             user_attrs={"run_id": record.run_id, "role": "trial" if record.link else "parent"},
         )
+
+
+def importance(trials: list[Record]) -> dict[str, float]:
+    """Each searched setting's share in setting the best trials apart, largest first. Empty if that can't be told.
+
+    The space is read from the trials themselves, so this works for a model that isn't in the catalog.
+    """
+    merits = sorted(map(merit, trials))
+    if len(trials) < _FEWEST_FOR_IMPORTANCE or merits[0] == merits[-math.ceil(_BEST_SHARE * len(trials))]:
+        return {}
+    choices: dict[str, list[Any]] = {}
+    for name in without(trials[0].settings, ["optimizer_code"]):
+        values = [trial.settings.get(name) for trial in trials]
+        if len(set(values)) > 1:
+            choices[name] = _thirds(values) if isinstance(values[0], float) else values
+    space: dict[str, Any] = {name: CategoricalDistribution([*dict.fromkeys(held)]) for name, held in choices.items()}
+    study = optuna.create_study(direction="maximize")
+    for number, trial in enumerate(trials):
+        params = {name: values[number] for name, values in choices.items()}
+        study.add_trial(optuna.trial.create_trial(value=merit(trial), params=params, distributions=space))
+    evaluator = optuna.importance.PedAnovaImportanceEvaluator(target_quantile=_BEST_SHARE)
+    return optuna.importance.get_param_importances(study, evaluator=evaluator)
+
+
+def _thirds(values: list[Any]) -> list[int]:
+    """Low, middling or high. On few trials, PED-ANOVA would rank a range above a choice even if neither mattered."""
+    ordered = sorted(values)
+    return [3 * bisect_left(ordered, value) // len(values) for value in values]
 
 
 def _space(parents: list[Record]) -> dict[str, Any]:

@@ -1,0 +1,132 @@
+"""The runs that a report speaks of, those that it lacks, and how much of each set has a result."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from parity import protocol
+from parity.results.report.groups import Part, paper_grid, part_of, runs_of
+from parity.runs.result import Result
+from parity.store.ledger import Ledger, Record
+from parity.sweep.declaration import Sweep
+
+SOLVED = 0.99
+# A network that is truly at 97% reaches 99% on this many images about once in 10^9 tries.
+FEWEST_TEST_IMAGES = 2_000
+
+
+def beats_chance(record: Record) -> bool:
+    return record.result.done and bool(record.result.beats_chance)
+
+
+def solves(record: Record) -> bool:
+    test = record.result.test
+    if test is None or not beats_chance(record):
+        return False
+    return test.count >= FEWEST_TEST_IMAGES and test.correct / test.count >= SOLVED
+
+
+def percent(share: float, digits: int = 2) -> str:
+    """Rounded down, so that a near miss never reads as 99% or 100%."""
+    scale = 10 ** (digits + 2)
+    return f"{math.floor(share * scale + 1e-6) / scale:.{digits}%}"
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+@dataclass(frozen=True)
+class Coverage:
+    finished: int
+    diverged: int
+    failed: int
+    # Never started, waiting, or still training.
+    missing: int
+    # Of the runs that have a result.
+    budget: str
+
+    @staticmethod
+    def of(records: Sequence[Record]) -> "Coverage":
+        states = Counter(record.result.state for record in records)
+        budget = _budget([record for record in records if record.result.done])
+        missing = states["pending"] + states["running"]
+        return Coverage(states["finished"], states["diverged"], states["failed"], missing, budget)
+
+    @property
+    def done(self) -> int:
+        return self.finished + self.diverged
+
+    @property
+    def total(self) -> int:
+        return self.done + self.failed + self.missing
+
+
+def _budget(records: list[Record]) -> str:
+    if not records:
+        return ""
+    # An SVM's budget is its training set.
+    sizes = {record.settings.get("train_images") or record.settings["train_set"] for record in records}
+    seeds = plural(len({record.settings.get("seed") for record in records}), "seed")
+    span = " to ".join(f"{size:,}" for size in sorted({min(sizes), max(sizes)}))
+    return f"{span} {'images' if 'patch_size' in records[0].settings else 'points'} a run, {seeds}"
+
+
+@dataclass(frozen=True)
+class SweepRuns:
+    name: str
+    # What its declaration asks for. For a script that is known only by name: what was launched, follow-ups aside.
+    planned: list[Record]
+    is_declared: bool
+    # Follow-ups, and runs that --set changed.
+    others: list[Record]
+
+
+class Evidence:
+    """With no sweeps, the whole store. A run that a sweep or the paper's grid lacks stands in as pending."""
+
+    def __init__(self, ledger: Ledger, sweeps: Sequence[Sweep | str]) -> None:
+        self.ledger = ledger
+        launched: dict[str, list[Record]] = defaultdict(list)
+        for record in ledger.records.values():
+            for name in record.sweeps:
+                launched[name].append(record)
+        wanted = sweeps or [protocol.SWEEPS.get(name, name) for name in sorted(launched)]
+        by_name = {sweep if isinstance(sweep, str) else sweep.name: sweep for sweep in wanted}
+        self.sweeps = [self._sweep_runs(sweep, launched[name]) for name, sweep in by_name.items()]
+
+        scope = {record.run_id: record for sweep in self.sweeps for record in (*sweep.planned, *sweep.others)}
+        self.records = [record for record in ledger.records.values() if record.run_id in scope]
+        self.left_out = [r for r in ledger.records.values() if r.run_id not in scope and r.result.done]
+        lacking = (_absent(run.id, run.settings) for run in paper_grid().values() if run.id not in scope)
+        self.parts = _by_part([*scope.values(), *lacking])
+
+    def _sweep_runs(self, sweep: Sweep | str, launched: list[Record]) -> SweepRuns:
+        if isinstance(sweep, str):
+            return SweepRuns(sweep, [r for r in launched if not r.link], False, [r for r in launched if r.link])
+        known = self.ledger.records
+        planned = {run.id: known.get(run.id) or _absent(run.id, run.settings) for run in runs_of(sweep)}
+        # Another sweep that shares a run may be the one that followed it up.
+        follow_ups = (r for r in known.values() if r.link and r.link.parent_id in planned)
+        others = {r.run_id: r for r in (*launched, *follow_ups) if r.run_id not in planned}
+        return SweepRuns(sweep.name, list(planned.values()), True, list(others.values()))
+
+    def results(self) -> dict[Part, list[Record]]:
+        """The runs that have a result and a chance level, in the parts that have any."""
+        scored = {
+            part: [record for record in records if record.result.done and record.result.beats_chance is not None]
+            for part, records in self.parts.items()
+        }
+        return {part: records for part, records in scored.items() if records}
+
+
+def _absent(run_id: str, settings: dict[str, object]) -> Record:
+    return Record(run_id, "", settings, [], Result())
+
+
+def _by_part(records: Iterable[Record]) -> dict[Part, list[Record]]:
+    parts = defaultdict(list)
+    for record in records:
+        parts[part_of(record)].append(record)
+    return {part: parts[part] for part in sorted(parts, key=lambda part: part.order)}
