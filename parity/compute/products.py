@@ -29,7 +29,7 @@ def product(left: Tensor, right: Tensor, bias: Tensor | None = None, out: Tensor
         if out is None and count == 1:
             return _onednn(left[0], right[0], None if bias is None else bias[0])[None]
         out = left.new_empty(count, rows, columns) if out is None else out
-        piece = columns if columns < 8 * inner else max(_PIECE // rows // 64 * 64, 1024)
+        piece = max(_PIECE // rows // 64 * 64, 1024) if rows >= inner and columns >= 8 * inner else columns
         for number in range(count):
             matrix = left[number].contiguous() if piece < columns else left[number]
             for start in range(0, columns, piece):
