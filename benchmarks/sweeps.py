@@ -124,9 +124,7 @@ def main() -> None:
         os.environ.pop(name, None)
     device, sizes = forecast.local_device(), {name: len(packs) for name, packs in slices.slices().items()}
     print(f"{device.gpus or forecast.local_cores()} × {device.name}, {2e-9 * device.mixed_rate:.0f} GFLOP/s each\n")
-    print(
-        "| Slice | Runs × steps | Stock | Ours | Times stock | Forecast | Of GEMM rate | Memory | Median loss gap |"
-    )
+    print("| Slice | Runs × steps | Stock | Ours | Times stock | Forecast | Of GEMM rate | Memory | Median loss gap |")
     print("| --- " * 9 + "|")
     whole = {"stock": 0.0, "ours": 0.0}
     for name in arguments.slices:

@@ -4,12 +4,14 @@ import json
 import os
 import platform
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import TypeVar
 
 from filelock import FileLock
 
+from parity.errors import UserError
 from parity.runs.run import digest
 
 Fact = TypeVar("Fact")
@@ -27,7 +29,10 @@ def processor() -> str:
 
 def cache_folder() -> Path:
     folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "parity-sweep"
-    folder.mkdir(parents=True, exist_ok=True)
+    with suppress(OSError):
+        folder.mkdir(parents=True, exist_ok=True)
+    if not os.access(folder, os.W_OK):
+        raise UserError(f"can't write to the cache folder {folder}: set XDG_CACHE_HOME to a folder of your own")
     return folder
 
 
@@ -36,8 +41,11 @@ def remembered(question: object, find: Callable[[], Fact]) -> Fact:
     # The host is part of the key because a lab's hosts often share one home folder.
     path = cache_folder() / f"{digest(_GENERATION, platform.node(), question)}.json"
     with FileLock(path.with_suffix(".lock")):
-        if not path.exists():
-            draft = path.with_suffix(".tmp")
-            draft.write_text(json.dumps(find()))
-            draft.replace(path)
-    return json.loads(path.read_text())
+        # A file that a crash cut short counts as missing.
+        with suppress(FileNotFoundError, ValueError):
+            return json.loads(path.read_text())
+        text = json.dumps(find())
+        # On a full disk the fact is still good for now.
+        with suppress(OSError):
+            path.write_text(text)
+    return json.loads(text)

@@ -89,6 +89,10 @@ class _Trainer:
                 self.saved = self.checkpoints.latest()
                 queue.append(group)
             except Exception as error:
+                if self.engine.device.type == "cuda":
+                    # This raises if the error broke the CUDA context. The worker must then be replaced,
+                    # or it would fail every pack that it is given.
+                    torch.cuda.synchronize()
                 # Halving finds the member at fault, and is also the cure for running out of memory.
                 if len(group) > 1:
                     queue += [group[len(group) // 2 :], group[: len(group) // 2]]

@@ -1,0 +1,114 @@
+"""The follow-up's decisions, with real Optuna and made-up training results."""
+
+import math
+import random
+
+import optuna
+import pytest
+from torch import nn
+
+import parity
+from parity.results.summary import findings
+from parity.runs.result import Point, Result
+from parity.runs.result import Test as Score
+from parity.store.ledger import Ledger
+from parity.store.store import Store
+from parity.sweep.follow_up import FollowUps
+from tests.support import runs
+
+
+def pretend(run):
+    """Learns best at lr=0.003, and tests lower than it validates."""
+    accuracy = round(max(0.5, 0.95 - 0.2 * abs(math.log10(run.lr / 3e-3))), 4)
+    test = Score(1000, round(100_000 * (accuracy - 0.05)) + run.seed % 1000, 100_000)
+    return Result("finished", [Point(1000, 0.1, 0.1, accuracy, 0.0)], test=test, beats_chance=accuracy > 0.6)
+
+
+def drive(folder, sweep, trials=20, limit=math.inf, order=0, train=pretend):
+    """Does the driver's part, taking runs in a random order. Returns the runs that it trained."""
+    ledger, chance, trained = Ledger(Store(folder)), random.Random(order), []
+    ledger.enrol("test", sweep)
+    follow_ups = FollowUps(ledger, "test", sweep, trials)
+    todo = [run for run in sweep if not ledger.is_done(run)] + follow_ups.start()
+    while todo and len(trained) < limit:
+        trained.append(run := todo.pop(chance.randrange(len(todo))))
+        ledger.report(run.id, train(run))
+        todo += follow_ups.after(run)
+    ledger.save()
+    return trained
+
+
+def links(folder):
+    return {run_id: record.link for run_id, record in Ledger(Store(folder)).records.items() if record.link}
+
+
+def test_each_architecture_and_task_gets_one_study_near_its_parents(tmp_path):
+    sweep = runs(kernels=[8, 64], lr=[1e-2, 1e-3, 1e-6], optimizer=["adam", "sgd"]) + runs(lr=1e-6, patch_size=2)
+    trained = drive(tmp_path, sweep)
+    assert len(trained) == len(sweep) + 2 * 25 and len({link.study for link in links(tmp_path).values()}) == 2
+    parents, found = {run.id: run for run in sweep}, links(tmp_path)
+    trials = [run for run in trained if run.id in found and found[run.id].trial]
+    for trial in trials:
+        parent = parents[found[trial.id].parent_id]
+        assert 1e-4 <= trial.lr <= 0.1 and trial.kernels / parent.kernels in (0.5, 1, 2)
+        assert (trial.seed, trial.train_images, trial.patch_size) == (0, 1_024_000, 3)
+    for name in ("optimizer", "batch_size", "kernel_size", "fc_units", "conv_layers"):
+        assert len({trial.settings[name] for trial in trials}) > 1
+    assert drive(tmp_path, sweep) == []
+
+
+def test_a_study_is_the_same_whatever_the_order_and_the_interruptions(tmp_path):
+    sweep = runs(lr=[1e-2, 1e-3])
+    drive(tmp_path / "whole", sweep)
+    trained = [run.id for order in range(10) for run in drive(tmp_path / "cut", sweep, limit=3, order=order)]
+    assert links(tmp_path / "cut") == links(tmp_path / "whole") and len(trained) == len(set(trained)) == 27
+
+
+def test_the_winner_is_reported_from_test_images_on_new_seeds(tmp_path):
+    drive(tmp_path, runs(lr=1e-2), trials=6)
+    ledger = Ledger(Store(tmp_path))
+    [finding] = findings(list(ledger.records.values()), ledger)
+    searched = [r for r in ledger.records.values() if not (r.link and r.link.repeats)]
+    best = max(record.result.final.val_accuracy for record in searched)
+    repeats = [r.result.test_accuracy for r in ledger.records.values() if r not in searched]
+    assert ledger.records[finding.winner_id].result.final.val_accuracy == best
+    assert (finding.trials, finding.seeds) == (6, 5) and finding.test_accuracy == pytest.approx(sum(repeats) / 5)
+    assert finding.interval[0] < finding.test_accuracy < finding.interval[1] < best
+
+
+def test_a_tie_goes_to_the_run_that_needed_fewer_images(tmp_path):
+    def perfect(run):
+        curve = [Point(1000 * n, 0.1, 0.1, 1.0 if n > 1 or run.lr == 0.05 else 0.7, 0.0) for n in (1, 2)]
+        return Result("finished", curve, test=Score(2000, 1000, 1000), beats_chance=True)
+
+    sweep = runs(lr=[0.01, 0.05, 0.1])
+    drive(tmp_path, sweep, trials=2, train=perfect)
+    assert {link.repeats for link in links(tmp_path).values()} == {None, sweep[1].id}
+
+
+def test_a_larger_budget_goes_on_a_failed_trial_is_retried_and_a_lost_database_is_rebuilt(tmp_path):
+    def flaky(run):
+        return Result("failed", error="no") if links_of_first and run.id == links_of_first[0] else pretend(run)
+
+    sweep = runs(lr=1e-2)
+    assert len(drive(tmp_path, sweep, trials=0)) == 1
+    drive(tmp_path, sweep, trials=3, limit=0)
+    links_of_first = list(links(tmp_path))
+    drive(tmp_path, sweep, trials=3, train=flaky)
+    assert links_of_first[0] in [run.id for run in drive(tmp_path, sweep, trials=8)]
+    assert sorted(link.trial for link in links(tmp_path).values() if link.trial) == list(range(1, 9))
+
+    (moved := tmp_path.rename(tmp_path.with_name("moved"))).joinpath("optuna.db").unlink()
+    assert drive(moved, sweep, trials=8) == []
+    study = optuna.load_study(study_name=None, storage=f"sqlite:///{moved}/optuna.db")
+    assert [trial.state.name for trial in study.trials] == ["COMPLETE"] * 9
+
+
+def test_sizes_that_a_users_model_refuses_are_not_tried(tmp_path, registries):
+    @parity.model(width=12, heads=4)
+    def attention(run):
+        return nn.Sequential(nn.Flatten(), nn.Linear(196, run.width), nn.TransformerEncoderLayer(run.width, run.heads))
+
+    trained = drive(tmp_path, runs(model=attention, lr=1e-2), trials=8)
+    assert len(trained) == 14 and all(run.width % run.heads == 0 for run in trained)
+    assert len({(run.width, run.heads) for run in trained}) > 2
