@@ -252,6 +252,8 @@ def test_findings_tell_the_causes_apart():
     found = examine(run, trained.state, ENGINE, 256)
     stalled = finding(found, trained.again)
     assert stalled.cause == "opposed" and "--set kernels=16 or --set fc_units=128" in stalled.remedy
+    falling = Result("finished", [Point(3200, 1.0, 1.0, 0.5, 0), Point(6400, 0.8, 0.8, 0.5, 0)])
+    assert "still fell by 20%" in finding(found, falling).evidence and "still fell" not in stalled.evidence
     collapsed = Result("finished", [Point(6400, 0.7, 0.7, 0.5, 0)], test=Score(3200, 900, 1000), beats_chance=True)
     assert "It then collapsed" in finding(found, collapsed).outcome and finding(found, collapsed).cause == "collapsed"
 

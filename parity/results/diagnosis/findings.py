@@ -16,6 +16,8 @@ _FITTED, _SOLVED = 0.01, 0.99
 _VANISHING, _AGREEING = 0.5, 0.5
 # Noise alone gives a gradient signal of about 1, and one of over 10 at most about once in 600 probes.
 _CLEAR_SIGNAL = 10
+# The share by which a loss must drop to count as still falling.
+_FALLING = 0.05
 _PAPER, _UNTESTED = "Teso-Fz-Betoño et al.", "They don't test these remedies."
 
 
@@ -34,7 +36,7 @@ def finding(found: Examination, result: Result) -> Finding:
 
 def _outcome(found: Examination, result: Result) -> str:
     if not found.classifies:
-        verdict = "fit" if found.unexplained < _FITTED else "don't fit"
+        verdict = "fit" if found.unexplained < _FITTED else "roughly fit" if found.unexplained < 0.5 else "don't fit"
         left = "is no better than a constant's"
         if found.unexplained < 1:
             left = f"leaves {100 * found.unexplained:.3g}% of its variance unexplained"
@@ -109,7 +111,7 @@ def _explanation(found: Examination, result: Result) -> tuple[Cause, str, str, s
         "opposed",
         "The patterns' gradients oppose each other.",
         f"The gradient reaches every layer for most patterns. {_opposition(found)}{_noise(found)} Gradients cancel "
-        "wherever training slows down, so this describes the stall, and doesn't prove that more units would end it.",
+        f"wherever training slows down, so this doesn't prove that more units would help.{_descent(result)}",
         f"{_PAPER} propose wider layers, more layers or residual links (section 3.3.2)"
         f"{_options(run, 'width', 'kernels', 'fc_units', 'hidden', 'residual')}. {_UNTESTED}",
     )
@@ -127,6 +129,14 @@ def _noise(found: Examination) -> str:
     if not found.classifies or signal >= _CLEAR_SIGNAL:
         return ""
     return f" On these images the mean gradient can't be told from sampling noise (signal {signal:.2g})."
+
+
+def _descent(result: Result) -> str:
+    losses = [point.train_loss for point in result.curve[-2:]]
+    if len(losses) < 2 or losses[1] >= (1 - _FALLING) * losses[0]:
+        return ""
+    fall = 1 - losses[1] / losses[0]
+    return f" The training loss still fell by {fall:.0%} between the last two evaluations, so a larger budget may help."
 
 
 def _opposition(found: Examination) -> str:

@@ -73,7 +73,7 @@ def provenance(result: Result, weights: Weights) -> str:
 
 
 def _pattern(found: Examination, index: int) -> str:
-    loss = f"loss {found.diagnosis.loss[index]:.3g}"
+    loss = f"loss {found.diagnosis.loss[index].item():z.3g}"
     if found.classifies:
         return loss
     x, y = found.inputs[index].tolist()
@@ -85,7 +85,9 @@ def _rows(found: Examination, alignments: dict[str, Alignment], patterns: list[i
     rows = {}
     for name, each in alignments.items():
         cosine, ratio, bare = each.cosine, each.ratio, found.diagnosis.ratio_without_error(each)
-        rows[name] = [cell for at in patterns for cell in (f"{cosine[at]:.2f}", f"{ratio[at]:.4g}", f"{bare[at]:.4g}")]
+        rows[name] = [
+            cell for at in patterns for cell in (f"{cosine[at].item():z.2f}", f"{ratio[at]:.4g}", f"{bare[at]:.4g}")
+        ]
     return rows
 
 
