@@ -1,5 +1,6 @@
 """Starts a command, and turns errors that a user can act on into one line and an exit code."""
 
+import gc
 import logging
 import os
 import sys
@@ -27,6 +28,8 @@ def main(sweep: "Sweep | None" = None) -> NoReturn:
     log = logging.getLogger("parity")
     log.addHandler(_ToStderr())
     log.setLevel(logging.INFO)
+    # A ledger is millions of small objects, and at the default the collector spends seconds going over them.
+    gc.set_threshold(500_000)
     arguments = sys.argv[1:]
     if sweep is not None:
         declared[sys.argv[0]] = sweep

@@ -60,6 +60,8 @@ def score(networks: Networks, data: Data, run: Run, count: int, draw: Callable[[
         losses = data.loss(outputs, targets).sum(1, dtype=torch.float64)
         right = (outputs.argmax(-1) == targets).sum(1) if run.definition.task.classifies else torch.zeros_like(losses)
         totals = totals + torch.stack([losses, right], 1)
+    # Drops what the layers derived from the weights, which can be gigabytes.
+    networks.prepare()
     return [Score(loss / count, int(correct), count) for loss, correct in totals.tolist()]
 
 

@@ -18,6 +18,7 @@ from parity.runs.result import Result, Test
 from parity.runs.run import Run, load, packable
 from parity.runs.version import code_version
 from parity.tasks import Data
+from parity.training.allocator import Trimmer
 from parity.training.checkpoints import Checkpoints, DamagedCheckpoint
 from parity.training.member import Member, score_alone
 from parity.training.networks import Engine, make_networks
@@ -65,7 +66,7 @@ class _Trainer:
     def __init__(self, engine: Engine, checkpoints: Checkpoints | None, checkpoint_seconds: float) -> None:
         self.engine, self.checkpoints, self.checkpoint_seconds = engine, checkpoints, checkpoint_seconds
         self.saved = checkpoints.latest() if checkpoints else {}
-        self.width = 0
+        self.width, self.trimmer = 0, Trimmer()
 
     def train(self, runs: list[Run]) -> Iterator[News]:
         queue = [runs]
@@ -146,8 +147,11 @@ class _Trainer:
                 started, taken = time.perf_counter(), min(count, stop - pack.step)
                 pack.advance(taken)
                 count = max(1, min(most, int(_SECONDS_BETWEEN_SYNCS * taken / (time.perf_counter() - started))))
+                self.trimmer.after_steps()
                 if pack.step == stop:
+                    self.trimmer.between_phases()
                     pack.evaluate()
+                    self.trimmer.between_phases()
                 now = time.perf_counter()
                 for member in pack.members:
                     member.result.seconds += (now - clock) / len(pack.members)
@@ -178,19 +182,23 @@ class _Trainer:
     def _save(self, pack: Pack, checkpoints: Checkpoints) -> float:
         """Returns when to save next: later if saving is slow, but never much later than was asked."""
         started = time.perf_counter()
+        self.trimmer.between_phases()
         for number, member in enumerate(pack.members):
             checkpoints.save(member.run, pack.step, pack.snapshot(number), self.saved.get(member.run.id))
             self.saved[member.run.id] = pack.step
+        self.trimmer.between_phases()
         now = time.perf_counter()
         return now + min(max(self.checkpoint_seconds, 30 * (now - started)), 5 * self.checkpoint_seconds)
 
     def _conclude(self, member: Member, data: Data, outline: nn.Module | None = None) -> Result:
         run, result, started = member.run, member.result, time.perf_counter()
+        self.trimmer.between_phases()
         if member.last and outline:
             result.summary = probe(outline, member.last, run, data, self.engine)
         if member.last and self.checkpoints and run.definition.task.keeps_weights:
             self.checkpoints.keep_weights(run, member.last)
         if member.best:
+            self.trimmer.between_phases()
             point, weights = member.best
             # The test images are this run's own, unlike the rest of `data`.
             data, count = data_of(run, self.engine), chance.TEST_IMAGES_PER_EVAL_IMAGE * run.eval_images
