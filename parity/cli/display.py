@@ -1,6 +1,5 @@
 """What the commands print. Users' text is never read as markup."""
 
-import os
 import shlex
 import shutil
 import sys
@@ -130,9 +129,8 @@ def next_steps(sweep: str, records: list[Record], store: Store | None, tracking_
     options = f" --store {shlex.quote(str(store))}" if store else ""
     options += f" --tracking-uri {shlex.quote(without_secrets(tracking_uri))}" if tracking_uri else ""
     # Inside a virtual environment that isn't active, the bare name wouldn't be found.
-    program = (
-        "parity" if shutil.which("parity") else shlex.quote(os.path.relpath(Path(sys.executable).with_name("parity")))
-    )
+    installed = str(Path(sys.executable).with_name("parity")).removeprefix(f"{Path.cwd()}/")
+    program = "parity" if shutil.which("parity") else shlex.quote(installed)
     print(f"\nCompare runs in the MLflow UI: {program} ui{options}")
     for other, count in Counter(record.sweeps[0] for record in records if record.sweeps[0] != sweep).items():
         print(f"MLflow lists {count:,} of these runs under {other}, the sweep that trained them.")

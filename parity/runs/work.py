@@ -32,14 +32,15 @@ def convolution(inputs: int, outputs: int, kernel: int, side: int) -> Work:
     pixels, taps = side**2, kernel**2
     direct = dense(inputs * taps, outputs, pixels)
     products = 1.5 * (side + kernel // 2) ** 2
-    per_image = products * (inputs * outputs + pixels * (inputs + outputs))
-    if 1.5 * per_image > direct.multiply_adds:
+    # A separable transform takes about 3 * side multiply-adds for each factor, at half the rate of a large product.
+    per_image = products * (inputs * outputs + 6 * side * (inputs + outputs))
+    if 2 * per_image > direct.multiply_adds:
         return direct
     return direct._replace(
         multiply_adds=per_image,
         activations=direct.activations + products * inputs,
         scratch=products * inputs * outputs,
-        fixed_multiply_adds=products * taps * inputs * outputs,
+        fixed_multiply_adds=products * 6 * kernel * inputs * outputs,
     )
 
 

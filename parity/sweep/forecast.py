@@ -20,6 +20,8 @@ from parity.training.tracing import work_of
 _START_SECONDS = 9.0
 # What a run leaves in the ledger and in MLflow's database, and the core time that writing it takes.
 _BYTES_PER_RUN, _BYTES_PER_EVAL, _SECONDS_PER_RUN = 8_000, 1_500, 0.02
+# Drawing a starting weight, finding memory for it, and the diagnostic summary. A pack on a GPU shares most of it.
+_SECONDS_PER_WEIGHT = 6e-8
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,9 @@ class Device:
         # On a GPU, a graph launches a whole pack's layers at once.
         calls = 2 + work.layers if self.gpus else 12 * (1 + work.layers)
         step = 3 * run.batch_size * image + weights + calls * self.call_seconds
-        return run.steps * step + min(run.evals, run.steps) * run.eval_images * image + _SECONDS_PER_RUN
+        evaluation = run.eval_images * image + weights / 3
+        setup = _SECONDS_PER_RUN + _SECONDS_PER_WEIGHT * work.parameters / (18 if self.gpus else 1)
+        return run.steps * step + min(run.evals, run.steps) * evaluation + setup
 
 
 def memory(run: Run) -> float:

@@ -181,7 +181,8 @@ def _metrics(record: Record) -> list[Metric]:
     if result.done:
         time, images = record.updated / 1e6, result.curve[-1].images if result.curve else 0
         finals = {"test_accuracy": result.test_accuracy, "seconds": result.seconds, **result.summary}
-        points += [(name, value, time, images) for name, value in finals.items()]
+        # At step 0, so that the UI draws them as bars and not as curves of one point.
+        points += [(name, value, time, 0) for name, value in finals.items()]
         if result.diverged_at is not None:
             # The table of runs shows each curve's last value, which must not pass for a final score.
             points += [(name, math.nan, time, max(result.diverged_at, images + 1)) for name in _CURVES]
