@@ -85,14 +85,12 @@ def _train_again(run: "Run", record: "Record", engine: "Engine") -> "Weights":
 
     subject.check_optimizer(record)
     device, steps = forecast.local_device(), weights.steps_needed(run, record.result)
-    took = display.duration(max(1, device.seconds(run) * steps / run.steps))
-    print(f"Training {run.name} again, for its weights: about {took} on one {device.name}.", flush=True)
-    with (
-        Progress(console=display.console, transient=True, disable=not display.console.is_interactive) as bar,
-        _failing_plainly(f"can't train run {run.id[:8]} again"),
-    ):
-        task = bar.add_task("Training", total=steps)
-        return weights.retrained(run, record.result, engine, lambda step: bar.update(task, completed=step))
+    with _failing_plainly(f"can't train run {run.id[:8]} again"):
+        took = display.duration(max(1, weights.seconds_alone(run, engine, device.seconds(run)) * steps / run.steps))
+        print(f"Training {run.name} again, for its weights: about {took} on one {device.name}.", flush=True)
+        with Progress(console=display.console, transient=True, disable=not display.console.is_interactive) as bar:
+            task = bar.add_task("Training", total=steps)
+            return weights.retrained(run, record.result, engine, lambda step: bar.update(task, completed=step))
 
 
 @contextmanager

@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 import torch
 
+from parity.compute import measure
 from parity.errors import StoreError, UserError, describe
 from parity.runs.files import Files, checkpoint_name, checkpoint_steps, weights_name
 from parity.runs.result import Result
@@ -23,6 +24,7 @@ log = logging.getLogger(__name__)
 SAME_CURVE = 1e-3
 # Below this many multiply-adds a step, more threads save nothing, and one gives the digits that a worker got.
 _LEAST_FOR_THREADS = 1e9
+_QUICK_STEP_SECONDS = 1e-3
 
 
 @dataclass(frozen=True)
@@ -65,6 +67,15 @@ def _read(files: Files, name: str) -> Any:
 def steps_needed(run: Run, result: Result) -> int:
     """A diverged run is followed through the step whose loss wasn't finite, to see that it happens again."""
     return run.steps if result.diverged_at is None else min(run.steps, result.diverged_at // run.batch_size + 1)
+
+
+def seconds_alone(run: Run, engine: Engine, in_a_pack: float) -> float:
+    """Quick steps are bound by calls, which a pack shares and a lone run doesn't, so a few of them are timed."""
+    if in_a_pack / run.steps > _QUICK_STEP_SECONDS:
+        return in_a_pack
+    with _threads_for(run):
+        pack = Pack([run], engine)
+        return max(in_a_pack, measure.seconds(lambda: pack.steps(32), engine.device) / 32 * run.steps)
 
 
 def retrained(run: Run, result: Result, engine: Engine, progress: Callable[[int], None] | None = None) -> Weights:
