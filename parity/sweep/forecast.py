@@ -19,7 +19,7 @@ from parity.training.tracing import work_of
 # Starting Ray and the workers, and stopping them.
 _START_SECONDS = 9.0
 # What a run leaves in the ledger and in MLflow's database, and the core time that writing it takes.
-_BYTES_PER_RUN, _BYTES_PER_EVAL, _SECONDS_PER_RUN = 8_000, 1_500, 0.02
+_BYTES_PER_RUN, _BYTES_PER_EVAL, _SECONDS_PER_RUN = 9_000, 1_400, 0.02
 # Drawing a starting weight, finding memory for it, and the diagnostic summary. A pack on a GPU shares most of it.
 _SECONDS_PER_WEIGHT = 6e-8
 

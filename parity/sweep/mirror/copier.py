@@ -6,11 +6,12 @@ from dataclasses import dataclass, field
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, RunTag
 from mlflow.entities import Run as MlflowRun
+from sqlalchemy import Engine, event
 
 from parity.runs.settings import show
 from parity.store.ledger import DAMAGED, Ledger, Record
 from parity.store.store import Store
-from parity.sweep.mirror.database import local_database
+from parity.sweep.mirror import database
 
 _STATUS = {
     "pending": "KILLED",
@@ -33,6 +34,7 @@ class _Copy:
     mlflow_id: str
     status: str
     updated: int = 0
+    has_params: bool = False
     # Values by metric and step; None until they have been read back from MLflow.
     metrics: dict[tuple[str, int], float] | None = None
     keys: list[str] = field(default_factory=list)
@@ -89,7 +91,10 @@ class _Experiment:
 class Copier:
     def __init__(self, store: Store, uri: str | None) -> None:
         self.store, self._own_database = store, not uri
-        self.client = MlflowClient(uri or local_database(store))
+        uri = uri or database.local_database(store)
+        if self._own_database:
+            event.listen(Engine, "connect", database.write_ahead)
+        self.client = MlflowClient(uri)
         self.ledger = Ledger(store)
         self._unread = list(self.ledger.records.values())
         self._experiments: dict[str, _Experiment] = {}
@@ -114,6 +119,8 @@ class Copier:
                 self._copy(record)
                 if number % _RECORDS_PER_MARK == 0 or number == len(records):
                     experiment.mark(record.updated)
+        if by_sweep and self._own_database:
+            database.settle(self.store)
 
     def _copy(self, record: Record) -> str:
         experiment, status = self.experiment(record.sweeps[0]), _STATUS[record.result.state]
@@ -125,9 +132,13 @@ class Copier:
             # Steps since the last checkpoint were trained again with other rounding, and MLflow can't drop points.
             self.client.delete_run(copy.mlflow_id)
             copy = None
+        tags = _tags(record)
         if copy is None:
-            tags = {"run_id": record.run_id, "parity.store": experiment.store_id, **self._parent_tag(record)}
-            run = self.client.create_run(experiment.id, _start_time(record), tags, record.name[:250])
+            first = {"run_id": record.run_id, "parity.store": experiment.store_id, **self._parent_tag(record)}
+            if status != "RUNNING":
+                # This saves a transaction. The status, which is set last, then vouches for the rest.
+                first, tags = first | tags, {}
+            run = self.client.create_run(experiment.id, _start_time(record), first, record.name[:250])
             copy = experiment.copies[record.run_id] = _Copy(run.info.run_id, "RUNNING", metrics={})
 
         assert copy.metrics is not None
@@ -135,16 +146,16 @@ class Copier:
         while len(new) > _METRICS_PER_CALL:
             self.client.log_batch(copy.mlflow_id, new[:_METRICS_PER_CALL])
             new = new[_METRICS_PER_CALL:]
-        params = [] if copy.updated else [Param(name, show(value)) for name, value in record.settings.items()]
+        params = [] if copy.has_params else [Param(name, show(value)) for name, value in record.settings.items()]
         # Tags are written last, so `parity.updated` vouches for all the rest.
-        self.client.log_batch(copy.mlflow_id, new, params, [RunTag(*tag) for tag in _tags(record).items()])
+        self.client.log_batch(copy.mlflow_id, new, params, [RunTag(*tag) for tag in tags.items()])
         if copy.status == "FAILED" and not record.result.error:
             self.client.set_tag(copy.mlflow_id, "error", "")
         if status == "RUNNING" != copy.status:
             self.client.update_run(copy.mlflow_id, status)
         elif status != copy.status:
             self.client.set_terminated(copy.mlflow_id, status, record.updated // 1000)
-        copy.status, copy.updated = status, record.updated
+        copy.status, copy.updated, copy.has_params = status, record.updated, True
         copy.metrics |= {(metric.key, metric.step): metric.value for metric in metrics}
         if record.result.done:
             copy.keys = list({key for key, _ in copy.metrics})

@@ -25,6 +25,22 @@ def local_database(store: Store) -> str:
     return sqlite_uri(path)
 
 
+def write_ahead(connection: sqlite3.Connection, _: object) -> None:
+    """For SQLAlchemy's "connect" event. MLflow commits five times a run, and by default each waits for the disk.
+
+    With a write-ahead log none does, and the UI's reads don't block the mirror. A power cut can lose the last
+    commits but not harm the file, and the mirror's mark of how far it has come is among what it would lose.
+    """
+    connection.execute("PRAGMA journal_mode=WAL")
+    connection.execute("PRAGMA synchronous=NORMAL")
+
+
+def settle(store: Store) -> None:
+    """Moves the log into the database, so that a copy of that one file is complete."""
+    with closing(sqlite3.connect(store.local_folder / "mlflow.db")) as connection:
+        connection.execute("PRAGMA wal_checkpoint(PASSIVE)")
+
+
 def _empty_database() -> Path:
     """Made once per machine, since MLflow's migrations take seconds."""
     from mlflow import MlflowClient
