@@ -47,7 +47,7 @@ def plan(sweep: str, counts: dict[str, int], expected: "Forecast") -> None:
     if counts["done"] < counts["runs"]:
         kept, passing = (filesize.decimal(int(size)) for size in (expected.disk_bytes, expected.checkpoint_bytes))
         print(f"  time    {cost(expected)} ({expected.device_seconds / 3600:,.2f} device hours), without follow-ups")
-        print(f"  memory  {filesize.decimal(int(expected.memory_bytes))} for the largest run")
+        print(f"  memory  {filesize.decimal(int(expected.memory_bytes))} for a worker on the largest run")
         print(f"  disk    {kept}, and up to {passing} of checkpoints while it runs")
 
 
@@ -146,7 +146,7 @@ def one_run(record: Record, store: Store) -> None:
         facts["test"] = f"{percent(result.test_accuracy)} on {result.test.count:,} fresh images, with {weights}"
     if result.beats_chance is not None:
         facts["beats_chance"] = show(result.beats_chance)
-    if result.beats_chance and store.exists(weights_name(record.run_id)):
+    if store.exists(weights_name(record.run_id)):
         facts["weights"] = f"{store}/{weights_name(record.run_id)}"
     if link:
         role = f"a repeat of {link.repeats}" if link.repeats else f"trial {link.trial}"

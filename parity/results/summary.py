@@ -20,7 +20,7 @@ def task_label(record: Record) -> str:
     """Runs are ranked only against others with the same label."""
     size = record.settings.get("patch_size")
     if size is None:
-        return "Regression"
+        return f"Surface {record.settings.get('surface')}"
     task = "The paper's task" if size == 3 else f"Control with patch_size={size}"
     if share := record.settings.get("withheld_patches"):
         task = f"Control with patch_size={size} and withheld_patches={share}"

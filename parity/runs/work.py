@@ -20,7 +20,8 @@ class Work(NamedTuple):
         return Work(*(mine + theirs for mine, theirs in zip(self, other, strict=True)))  # type: ignore[arg-type]
 
 
-NOTHING = Work(0, 0, 0, 0)
+# About as many values as stay in a CPU's cache from one step to the next.
+CACHED_VALUES = 2**21
 
 
 def dense(inputs: int, outputs: int, places: int = 1) -> Work:
@@ -44,6 +45,11 @@ def convolution(inputs: int, outputs: int, kernel: int, side: int) -> Work:
     )
 
 
+def values_touched(work: Work, batch: int) -> float:
+    """By one run's step."""
+    return batch * work.activations + 4 * work.parameters + work.scratch
+
+
 def memory_need(work: Work, batch: int) -> float:
     """Bytes that one run holds at its peak, with the hungriest optimizer and room for a snapshot."""
-    return 4 * (7 * work.parameters + 3 * batch * work.activations + 1.3 * work.scratch)
+    return 4 * (6 * work.parameters + 3 * batch * work.activations + 1.3 * work.scratch)

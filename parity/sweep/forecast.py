@@ -13,9 +13,11 @@ import psutil
 from parity.errors import UserError
 from parity.runs.memo import processor, remembered
 from parity.runs.run import Run, packable
-from parity.runs.work import memory_need
+from parity.runs.work import CACHED_VALUES, memory_need, values_touched
 from parity.training.tracing import work_of
 
+# Python, torch and Ray, before any training.
+WORKER_BYTES = 0.7e9
 # Starting Ray and the workers, and stopping them.
 _START_SECONDS = 9.0
 # What a run leaves in the ledger and in MLflow's database, and the core time that writing it takes.
@@ -44,12 +46,16 @@ class Device:
         rate = self.mixed_rate if run.precision == "mixed" else self.float32_rate
         image = work.multiply_adds / rate / 0.8 + 4 * 6 * work.activations / self.bandwidth
         weights = 4 * (8 * work.parameters + 4 * work.scratch) / self.bandwidth + work.fixed_multiply_adds / rate / 2
-        # On a GPU, a graph launches a whole pack's layers at once.
-        calls = 2 + work.layers if self.gpus else 12 * (1 + work.layers)
-        step = 3 * run.batch_size * image + weights + calls * self.call_seconds
+        step = 3 * run.batch_size * image + weights + 4 * self.call_seconds
+        width = 18 if self.gpus else max(1, min(18, CACHED_VALUES / values_touched(work, run.batch_size)))
         evaluation = run.eval_images * image + weights / 3
-        setup = _SECONDS_PER_RUN + _SECONDS_PER_WEIGHT * work.parameters / (18 if self.gpus else 1)
-        return run.steps * step + min(run.evals, run.steps) * evaluation + setup
+        setup = _SECONDS_PER_RUN + _SECONDS_PER_WEIGHT * work.parameters / width
+        return run.steps * step + min(run.evals, run.steps) * evaluation + setup + self.pack_seconds(run) / width
+
+    def pack_seconds(self, run: Run) -> float:
+        """The time that a pack of such runs spends on calls, however few its members. A GPU's graph saves most."""
+        calls = (5 if self.gpus else 50) * (1 + work_of(run).layers)
+        return run.steps * calls * self.call_seconds if run.method else 0.0
 
 
 def memory(run: Run) -> float:
@@ -82,7 +88,7 @@ class Forecast:
     devices: int
     device_seconds: float
     seconds: float
-    # Of the hungriest run.
+    # Of a worker that trains the hungriest run.
     memory_bytes: float
     # What stays in the store, and what checkpoints add at most while the sweep runs.
     disk_bytes: float
@@ -96,7 +102,7 @@ def forecast(runs: list[Run], device: Device, devices: int | None = None) -> For
         run = pack[0]
         each = device.seconds(run)
         total, longest = total + each * len(pack), max(longest, each)
-        hungriest, heaviest = max(hungriest, memory(run)), max(heaviest, work_of(run).parameters)
+        hungriest, heaviest = max(hungriest, WORKER_BYTES + memory(run)), max(heaviest, work_of(run).parameters)
         disk += len(pack) * (_BYTES_PER_RUN + _BYTES_PER_EVAL * run.settings.get("evals", 1))
     seconds = max(total / devices, longest) + _START_SECONDS if runs else 0.0
     # Weights and three optimizer buffers, twice while a new checkpoint replaces the old.

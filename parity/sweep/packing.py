@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
 from parity.runs.run import Run, packable
-from parity.sweep.forecast import Device, memory
+from parity.sweep.forecast import WORKER_BYTES, Device, memory
 
 # Runs with different image streams share a pack only up to this size.
 _LARGEST_PACK = 32
@@ -17,8 +17,8 @@ _LEAST_SECONDS = 1.5
 _PACKS_PER_CARD = 4
 # A pack whose step would take a GPU less than this spends its time launching kernels.
 _LAUNCH_BOUND_SECONDS = 2e-3
-# Python, torch and Ray, before any training; and a CUDA context.
-_WORKER_BYTES, _CONTEXT_BYTES = 0.6e9, 1e9
+# What a process holds on a GPU before any training.
+_CONTEXT_BYTES = 1e9
 # A run that was alone on a worker that died, this often with no progress between, has failed.
 MOST_DEATHS = 3
 
@@ -73,7 +73,9 @@ class PackQueue:
         _, _, each, entry = heapq.heappop(self._waiting)
         if isinstance(entry, Job):
             return entry
-        fair = max(self._seconds / (2 * self.capacity.slots), _LEAST_SECONDS)
+        # Each part pays the pack's calls again, which must stay a small share of it.
+        least = max(_LEAST_SECONDS, 3 * self.capacity.device.pack_seconds(entry[0]))
+        fair = max(self._seconds / (2 * self.capacity.slots), least)
         # An SVM's runs share their whole cost, so cutting their pack would only repeat it.
         parts = 1 if entry[0].definition.fit else math.ceil(each * len(entry) / fair)
         size = math.ceil(len(entry) / max(parts, 1))
@@ -125,7 +127,7 @@ class PackQueue:
             plenty = len(self._waiting) >= _PACKS_PER_CARD * capacity.gpus
             return Job(runs, 1, 1 / _PACKS_PER_CARD if small and plenty else 1)
         # Cores stand in for memory. Powers of two keep the kinds of request few, so that workers are reused.
-        cores = (memory(run) + _WORKER_BYTES) / (capacity.node_memory / capacity.node_cpus)
+        cores = (memory(run) + WORKER_BYTES) / (capacity.node_memory / capacity.node_cpus)
         return Job(runs, min(2 ** max(0, math.ceil(math.log2(cores))), capacity.node_cpus), 0)
 
 

@@ -1,6 +1,7 @@
 """Loads the sweep that a user's script declares."""
 
 import importlib.util
+import linecache
 import sys
 import traceback
 from pathlib import Path
@@ -18,6 +19,8 @@ def load_script(path: Path) -> Sweep:
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     # As `python script.py` would, so that it can import the files beside it.
     sys.path.insert(0, str(path.parent))
+    # The hash of a user's code is taken from its source, which may have been read before an edit.
+    linecache.clearcache()
     try:
         # From source each time: cached bytecode misses an edit of equal length made within the same second.
         exec(compile(path.read_bytes(), path, "exec"), vars(module))

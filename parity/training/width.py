@@ -6,7 +6,7 @@ import torch
 
 from parity.compute import measure
 from parity.runs.run import Run
-from parity.runs.work import memory_need
+from parity.runs.work import CACHED_VALUES, memory_need, values_touched
 from parity.training.networks import Engine
 from parity.training.pack import Pack
 from parity.training.tracing import work_of
@@ -23,9 +23,9 @@ def best_width(runs: list[Run], engine: Engine) -> int:
     if len(runs) == 1 or not (run.method and run.method.elementwise):
         return 1
     work = work_of(run)
-    # The values that one run's step touches, and the most that it can pay to touch together.
-    touched = run.batch_size * work.activations + 4 * work.parameters + work.scratch
-    fits = (2**31 if on_gpu else 2**23) / touched
+    touched = values_touched(work, run.batch_size)
+    # Wider packs than this aren't worth measuring.
+    fits = (2**31 if on_gpu else 4 * CACHED_VALUES) / touched
     if on_gpu:
         fits = min(fits, engine.memory / memory_need(work, run.batch_size))
     options = [width for width in _WIDTHS if width <= max(fits, 1)]
@@ -41,7 +41,7 @@ def best_width(runs: list[Run], engine: Engine) -> int:
             return float("inf")
 
     if run.steps * len(runs) < _LEAST_STEPS_TO_MEASURE:
-        width = max(width for width in options if width == 1 or on_gpu or width * touched <= 2**21)
+        width = max(width for width in options if width == 1 or on_gpu or width * touched <= CACHED_VALUES)
     else:
         shape = (run.architecture, run.settings.get("model_code"), run.channels, run.batch_size)
         width = measure.fastest((shape, str(engine.products(run))), engine.device, options, cost)
