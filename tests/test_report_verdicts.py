@@ -55,7 +55,7 @@ def test_only_the_whole_grid_is_complete(judge):
     tally = judge(*records)[Group.GRID]
     assert (tally.verdict, tally.extent) == (NOT_REFUTED, "Complete: a result for 23,580 of 23,580 runs")
     changed(records[0], state="failed")
-    assert solving.Tally.of(tally.part, records).extent.startswith("Partial")
+    assert solving.Tally.of(tally.part, records, True).extent.startswith("Partial")
 
 
 def test_failed_and_unfinished_runs_are_no_evidence_whatever_they_scored(judge):
@@ -136,6 +136,12 @@ def test_a_named_sweep_misses_what_it_declares_and_leaves_other_sweeps_out(tmp_p
     ]
     assert solving.tallies(evidence)[-1].extent == "Partial: a result for 3 of 6 runs"
     assert tables.compute(evidence).rows[0][-3:] == [3, 3 * 1_024_000, pytest.approx(0.03)]
+
+
+def test_a_script_that_is_known_only_by_name_is_never_called_complete(judge):
+    sweep = parity.Sweep("mine", parity.grid(head="max"))
+    extents = [judge(record(head="max"), sweeps=[given])[Group.ADDITIONS].extent for given in (sweep, "mine")]
+    assert extents == ["Complete: a result for 1 of 1 run", "All that was launched: a result for 1 of 1 run"]
 
 
 def test_the_learning_score_rewards_speed_and_ignores_luck():

@@ -101,6 +101,9 @@ class Evidence:
         self.left_out = [r for r in ledger.records.values() if r.run_id not in scope and r.result.done]
         lacking = (_absent(run.id, run.settings) for run in paper_grid().values() if run.id not in scope)
         self.parts = _by_part([*scope.values(), *lacking])
+        planned = [(sweep.is_declared, record.run_id) for sweep in self.sweeps for record in sweep.planned]
+        declared = {run_id for is_declared, run_id in planned if is_declared}.union(paper_grid())
+        self._undeclared = {run_id for _, run_id in planned} - declared
 
     def _sweep_runs(self, sweep: Sweep | str, launched: list[Record]) -> SweepRuns:
         if isinstance(sweep, str):
@@ -111,6 +114,10 @@ class Evidence:
         follow_ups = (r for r in known.values() if r.link and r.link.parent_id in planned)
         others = {r.run_id: r for r in (*launched, *follow_ups) if r.run_id not in planned}
         return SweepRuns(sweep.name, list(planned.values()), True, list(others.values()))
+
+    def knows_whole(self, records: Iterable[Record]) -> bool:
+        """False if any of these runs is from a script that wasn't given, which may declare more than was launched."""
+        return not any(record.run_id in self._undeclared for record in records)
 
     def results(self) -> dict[Part, list[Record]]:
         """The runs that have a result and a chance level, in the parts that have any."""

@@ -134,17 +134,20 @@ def accuracy_by_size(results: Panels) -> str | None:
 def learning_curves(part: Part, records: list[Record]) -> str | None:
     if not (records := [record for record in records if len(record.result.curve) > 1]):
         return None
-
-    def rank(record: Record) -> tuple[float, float]:
-        # Among runs at chance, the lowest training loss shows any that memorise.
-        return learning_score(record), -record.result.curve[-1].train_loss
-
-    named = heapq.nlargest(_NAMED_CURVES, records, key=rank)
+    learners = heapq.nlargest(_NAMED_CURVES - 1, filter(beats_chance, records), key=learning_score)
+    # Among runs at chance, the lowest training loss shows any that memorise.
+    stuck = (record for record in records if not beats_chance(record))
+    named = learners + heapq.nsmallest(
+        _NAMED_CURVES - len(learners), stuck, key=lambda r: r.result.curve[-1].train_loss
+    )
     # Ids are hashes, so the lowest are a fair sample, and the same one each time.
     others = heapq.nsmallest(_GREY_CURVES, records, key=lambda record: record.run_id)
+    lengths = [record.settings["train_images"] for record in named + others]
     with panels(2, 2.5, 0.19 * len(named) + 0.2) as (figure, (accuracy, loss)):
         for axes, name in ((accuracy, "val_accuracy"), (loss, "val_loss")):
             lines = [_curve(record, name) for record in others]
+            axes.set_xscale("log" if max(lengths) > 4 * min(lengths) else "linear")
+            axes.tick_params(axis="x", which="minor", labelbottom=False)
             axes.add_collection(LineCollection(lines, colors=GREY, linewidths=0.5, alpha=0.4))
             axes.xaxis.set_major_formatter(EngFormatter(sep=""))
             axes.set_xlabel("training images")

@@ -56,6 +56,7 @@ class Comparison:
     planned: list[Pair]
     # Runs whose twin was never asked for, and follow-ups.
     unpaired: int = 0
+    knows_whole: bool = False
 
     @cached_property
     def pairs(self) -> list[Pair]:
@@ -104,7 +105,7 @@ class Comparison:
     def extent(self) -> str:
         is_version = self.group in (Group.SHORTENED, Group.EXTENDED)
         combinations = len({combination(pair.plain.settings) for pair in self.pairs}) if is_version else None
-        return extent(len(self.pairs), len(self.planned), "pair", combinations)
+        return extent(len(self.pairs), len(self.planned), "pair", combinations, self.knows_whole)
 
     @property
     def account(self) -> str:
@@ -152,5 +153,6 @@ def comparisons(evidence: Evidence) -> list[Comparison]:
         twins = {_key(record, "pre_attention"): record for record in fair[0]}
         pairs = [Pair(twin, record) for record in fair[1] if (twin := twins.get(_key(record, "pre_attention")))]
         if pairs or any(record.result.done for record in attended):
-            found.append(Comparison(group, pairs, len(plain) + len(attended) - 2 * len(pairs)))
+            unpaired = len(plain) + len(attended) - 2 * len(pairs)
+            found.append(Comparison(group, pairs, unpaired, evidence.knows_whole(plain + attended)))
     return found

@@ -18,13 +18,14 @@ class Tally:
     solvers: int
     # For a version of the grid: how many of the grid's combinations have a result in it.
     combinations: int | None
+    knows_whole: bool
 
     @staticmethod
-    def of(part: Part, records: list[Record]) -> "Tally":
+    def of(part: Part, records: list[Record], knows_whole: bool) -> "Tally":
         learners = sorted(filter(beats_chance, records), key=lambda r: (-(r.result.test_accuracy or 0), r.run_id))
         is_version = part.group in (Group.SHORTENED, Group.EXTENDED)
         combinations = len({combination(r.settings) for r in records if r.result.done}) if is_version else None
-        return Tally(part, Coverage.of(records), learners, sum(map(solves, learners)), combinations)
+        return Tally(part, Coverage.of(records), learners, sum(map(solves, learners)), combinations, knows_whole)
 
     @property
     def best(self) -> float | None:
@@ -39,7 +40,7 @@ class Tally:
 
     @property
     def extent(self) -> str:
-        return extent(self.coverage.done, self.coverage.total, "run", self.combinations)
+        return extent(self.coverage.done, self.coverage.total, "run", self.combinations, self.knows_whole)
 
     @property
     def account(self) -> str:
@@ -51,12 +52,14 @@ class Tally:
         return f"{scores} {self.extent}. Budget: {self.coverage.budget}."
 
 
-def extent(done: int, total: int, noun: str, combinations: int | None) -> str:
+def extent(done: int, total: int, noun: str, combinations: int | None, knows_whole: bool) -> str:
     share = f"a result for {done:,} of {plural(total, noun)}"
     if combinations is not None and combinations < grid_size():
         return f"Partial: {share}, in {combinations:,} of the grid's {grid_size():,} combinations"
-    return f"{'Complete' if done == total > 0 else 'Partial' if done else 'Empty'}: {share}"
+    if done and done == total:
+        return f"{'Complete' if knows_whole else 'All that was launched'}: {share}"
+    return f"{'Partial' if done else 'Empty'}: {share}"
 
 
 def tallies(evidence: Evidence) -> list[Tally]:
-    return [Tally.of(part, records) for part, records in evidence.parts.items()]
+    return [Tally.of(part, records, evidence.knows_whole(records)) for part, records in evidence.parts.items()]
