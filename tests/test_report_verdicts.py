@@ -189,7 +189,7 @@ def test_pairs_differ_only_in_pre_attention_and_count_those_that_never_learn(tmp
     assert grid.verdict == NO_EVIDENCE
     assert (additions.pairs, additions.unpaired) == (pairs, 4)
     assert additions.difference == pytest.approx(0.5 / 3)
-    assert additions.coverage == Coverage(6, 1, 1, 0, "1,024,000 images a run, 3 seeds")
+    assert additions.coverage == Coverage(6, 1, 1, 0, "1,024,000 images a run, 2 seeds")
     assert "Partial: a result for 3 of 4 pairs" in additions.account
     assert tables.pair_counts([additions]).rows[0][1:] == ["beats chance", 0, 1, 0, 2, 3, 2, 2, 4]
     assert [row[:3] for row in tables.configurations([additions]).rows] == [[pairs[0].plain.name, 1_024_000, 2]]

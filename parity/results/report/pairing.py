@@ -3,7 +3,7 @@
 import statistics
 from collections import defaultdict
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -64,7 +64,8 @@ class Comparison:
 
     @cached_property
     def coverage(self) -> Coverage:
-        return Coverage.of([record for pair in self.planned for record in pair])
+        states = Coverage.of([record for pair in self.planned for record in pair])
+        return replace(states, budget=Coverage.of([pair.plain for pair in self.pairs]).budget)
 
     @cached_property
     def architectures(self) -> list[Hashable]:
