@@ -11,15 +11,7 @@ import time
 from pathlib import Path
 
 from benchmarks import synthetic
-from parity.store.ledger import Ledger
 from parity.store.store import Store
-from parity.sweep.mirror.process import QUIET
-
-SCRIPT = """
-import parity
-from parity.protocol import exp1, exp2, exp3, exp4
-sweep = parity.Sweep("exp2", exp1.grid + exp2.grid + exp3.grid + exp4.grid, follow_up_trials=0)
-"""
 
 
 def timed(folder: Path, *words: str) -> str:

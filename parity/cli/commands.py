@@ -77,6 +77,7 @@ def run(
     checkpoint_seconds: Annotated[float, typer.Option(min=0.1, help="Time between a run's checkpoints.")] = 60,
 ) -> None:
     """Run a sweep, or resume it. Exits with 1 if any run failed."""
+    from parity import protocol
     from parity.cli import display
     from parity.cli.progress import ProgressView
     from parity.store.store import Store
@@ -100,6 +101,12 @@ def run(
     if not outcome.trained:
         print(f"Nothing to do: all {len(records):,} runs are done.")
     display.status(sweep.name, records, outcome.ledger)
+    page = outcome.ledger.store.local_folder / "demo.html"
+    if sweep is protocol.demo and (outcome.trained or not page.exists()):
+        from parity.results.report import write_report
+
+        write_report(outcome.ledger, [sweep], page, tracking_uri)
+        print(f"\nThe report, with its verdicts and figures: {page}")
     display.next_steps(sweep.name, records, None if store == DEFAULT_STORE else outcome.ledger.store, tracking_uri)
     if any(record.result.state == "failed" for record in records):
         raise typer.Exit(1)

@@ -40,7 +40,7 @@ class _Copy:
     keys: list[str] = field(default_factory=list)
 
 
-class _Experiment:
+class Experiment:
     """One sweep's runs. A tag on it says up to which update of the ledger it is complete."""
 
     def __init__(self, client: MlflowClient, sweep: str, store: Store, own_database: bool) -> None:
@@ -97,11 +97,11 @@ class Copier:
         self.client = MlflowClient(uri)
         self.ledger = Ledger(store)
         self._unread = list(self.ledger.records.values())
-        self._experiments: dict[str, _Experiment] = {}
+        self._experiments: dict[str, Experiment] = {}
 
-    def experiment(self, sweep: str) -> _Experiment:
+    def experiment(self, sweep: str) -> Experiment:
         if sweep not in self._experiments:
-            self._experiments[sweep] = _Experiment(self.client, sweep, self.store, self._own_database)
+            self._experiments[sweep] = Experiment(self.client, sweep, self.store, self._own_database)
         return self._experiments[sweep]
 
     def catch_up(self) -> None:

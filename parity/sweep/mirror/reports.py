@@ -54,12 +54,12 @@ def main() -> None:
 def _log(store: Store, uri: str | None, page: Path, title: str, verdicts: list[str]) -> None:
     from mlflow import MlflowClient
 
-    from parity.sweep.mirror.copier import _Experiment
+    from parity.sweep.mirror.copier import Experiment
     from parity.sweep.mirror.database import local_database
 
     client = MlflowClient(uri or local_database(store))
     # Only a server has a place of its own for files. A database would put them in the working directory.
-    experiment = _Experiment(client, EXPERIMENT, store, own_database=not is_server(uri))
+    experiment = Experiment(client, EXPERIMENT, store, own_database=not is_server(uri))
     tags = {"parity.store": experiment.store_id, "parity.report": digest(title)}
     found = experiment.search(f"tags.`parity.report` = '{tags['parity.report']}'")
     run_id = (found[0] if found else client.create_run(experiment.id, tags=tags, run_name=title[:250])).info.run_id
