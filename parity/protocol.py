@@ -68,6 +68,18 @@ preliminary = Sweep(
 _short = exp2.grid.set(kernel_size=3, kernels=8, fc_layers=1, fc_units=64, train_images=51_200, eval_images=2_000)
 demo = Sweep("demo", _short.set(conv_layers=[0, 1, 2]) + _short.set(conv_layers=1, patch_size=1))
 
+# Ours: a network that learns the task from random weights. studies/search.py and shortlist.py chose it, on seed 100.
+recipe = grid(
+    conv_layers=2, kernels=512, pointwise_kernels=32, head="max", init="sparse", init_shift=0.6, fc_units=64
+).set(optimizer="adam", lr=3e-3, batch_size=64, train_images=38_400, evals=6, always_test=True)
+# Each takes one ingredient away. They differ from the recipe by far more than 20,000 test images can miss.
+_ablations = recipe.set(init=["he", "signs", "shifted"]) + recipe.set(head="flatten") + recipe.set(conv_layers=1)
+solve = Sweep(
+    "solve",
+    (recipe + _ablations.set(eval_images=2_000)).set(pre_attention=[False, True], seed=range(5)),
+    follow_up_trials=0,
+)
+
 # Teso-Fz-Betoño et al. (2022): their network, then each remedy that they propose.
 _fit = grid(model="mlp", surface=["mexican_hat", "ackley", "cross_in_tray", "de_jong_5", "drop_wave"], seed=range(5))
 surfaces = Sweep(
@@ -76,4 +88,4 @@ surfaces = Sweep(
     _fit + _fit.set(residual=True) + _fit.set(width=2) + _fit.set(batch_norm=[True, False], batch_size=79),
 )
 
-SWEEPS = {sweep.name: sweep for sweep in (demo, preliminary, exp1, exp2, exp3, exp4, surfaces)}
+SWEEPS = {sweep.name: sweep for sweep in (demo, preliminary, exp1, exp2, exp3, exp4, solve, surfaces)}

@@ -1,0 +1,14 @@
+"""The paper's preliminary findings (section 3.3), on networks that one CPU core can train."""
+
+import parity
+
+wide = parity.grid(conv_layers=0, fc_layers=3, fc_units=512, optimizer="radam", batch_size=256, evals=15).set(
+    train_images=1_500_000, train_set=[100_000, "unlimited"]
+)
+handcrafted = parity.grid(
+    model="handcrafted", init="he", optimizer=["ranger", "radam"], lr=parity.protocol.LEARNING_RATES
+).set(train_images=102_400, evals=2)
+sweep = parity.Sweep("paper_findings", wide + handcrafted, follow_up_trials=0)
+
+if __name__ == "__main__":
+    parity.main(sweep)
