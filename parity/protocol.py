@@ -72,11 +72,12 @@ demo = Sweep("demo", _short.set(conv_layers=[0, 1, 2]) + _short.set(conv_layers=
 recipe = grid(
     conv_layers=2, kernels=512, pointwise_kernels=32, head="max", init="sparse", init_shift=0.6, fc_units=64
 ).set(optimizer="adam", lr=3e-3, batch_size=64, train_images=38_400, evals=6, always_test=True)
-# Each takes one ingredient away. They differ from the recipe by far more than 20,000 test images can miss.
+# Each takes one ingredient away, and stops at the evaluation by which the recipe has passed 99% on every seed.
 _ablations = recipe.set(init=["he", "signs", "shifted"]) + recipe.set(head="flatten") + recipe.set(conv_layers=1)
+_shorter = {"train_images": 25_600, "evals": 4, "eval_images": 2_000}
 solve = Sweep(
     "solve",
-    (recipe + _ablations.set(eval_images=2_000)).set(pre_attention=[False, True], seed=range(5)),
+    (recipe + _ablations.set(**_shorter)).set(pre_attention=[False, True], seed=range(5)),
     follow_up_trials=0,
 )
 

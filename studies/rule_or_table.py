@@ -1,7 +1,8 @@
 """Does the recipe learn the rule or a table? Prints its accuracy on images with 0 to 3 patches that it never saw.
 
 Images of three withheld patches can't settle it: a network that gets the parity of all three wrong gets the label
-right. With one withheld patch the rule scores 100%, guessing its parity 67%, and always the wrong parity 33%.
+right. With one withheld patch, that network scores 33%. A table that ignores the patches it doesn't know scores
+83% with one and 50% with more, and the rule always scores 100%.
 """
 
 import torch
