@@ -4,10 +4,21 @@ import subprocess
 import sys
 
 import pytest
+import torch
+from torch import nn
 
 import parity
 from parity.errors import UserError
+from parity.results.export import columns
+from parity.runs.catalog import MODELS
+from parity.store.ledger import Record
+from parity.sweep.extensions import RESERVED
 from parity.sweep.script import load_script
+from parity.training.networks import Engine
+from parity.training.trainer import train_all
+from tests.support import TINY, one_run, runs, values
+
+CPU = Engine(torch.device("cpu"))
 
 SCRIPT = '''
 import functools
@@ -15,6 +26,32 @@ import torch
 from torch import nn
 import parity
 import beside
+import logging, pathlib, typing
+import pydantic
+import torch.nn.functional as F
+import nets.small
+
+LOG, HERE, TYPE, POOL = logging.getLogger(__name__), pathlib.Path(__file__).parent, torch.float16, F.max_pool2d
+
+class Spike(torch.autograd.Function):
+    @staticmethod
+    def forward(context, x):
+        return x > 0
+
+class Shape(typing.NamedTuple):
+    side: int
+
+    def area(self):
+        return self.side**2
+
+class Config(pydantic.BaseModel):
+    depth: int = 6
+
+spike, SHAPE = Spike.apply, Shape(3)
+
+def odds_and_ends(name):
+    from nets import late
+    return LOG, HERE, TYPE, POOL, spike, SHAPE, Config(), nets.small.SIZE, late.RATE, getattr(beside, name)
 
 SCALE = 2
 MASK = torch.ones(2000)
@@ -29,6 +66,7 @@ class Block(nn.Module):
 
 @parity.model(width=4)
 def mine(run):
+    odds_and_ends("other")
     return nn.Sequential(nn.Flatten(), Block(), beside.activation(), head(run.width), last(2))
 
 def head(width, start=196):
@@ -45,7 +83,9 @@ sweep = parity.Sweep("mine", parity.grid(model=mine, optimizer=[heavy, "adam"], 
 '''
 FILES = {
     "script.py": SCRIPT,
-    "beside.py": "from torch import nn\nUNUSED = 1\ndef activation():\n    return nn.Tanh()\n",
+    "beside.py": "from torch import nn\nUNUSED = 1\ndef activation():\n    return nn.Tanh()\ndef other(): return 11\n",
+    "nets/small.py": "SIZE = 21\n",
+    "nets/late.py": "RATE = 31\n",
     "lazily.py": "EXTRA = 0\n",
 }
 
@@ -56,8 +96,10 @@ def ids(tmp_path_factory, registries, monkeypatch):
         folder = tmp_path_factory.mktemp("script")
         assert not old or any(old in text for text in FILES.values())
         for name, text in FILES.items():
+            (folder / name).parent.mkdir(exist_ok=True)
             (folder / name).write_text(text.replace(old, new) if old else text)
-            sys.modules.pop(name.removesuffix(".py"), None)
+        for module in ("beside", "lazily", "nets", "nets.small", "nets.late"):
+            sys.modules.pop(module, None)
         load.folder = folder
         return {run.id for run in load_script(folder / "script.py").runs()}
 
@@ -79,6 +121,14 @@ def ids(tmp_path_factory, registries, monkeypatch):
         ("nn.Tanh", "nn.GELU"),
         ("EXTRA = 0", "EXTRA = 1"),
         ("width=4", "width=5"),
+        ("torch.float16", "torch.float32"),
+        ("F.max_pool2d", "F.adaptive_max_pool2d"),
+        ("x > 0", "x > 1"),
+        ("side**2", "side**3"),
+        ("int = 6", "int = 7"),
+        ("SIZE = 21", "SIZE = 22"),
+        ("RATE = 31", "RATE = 32"),
+        ("return 11", "return 12"),
     ],
 )
 def test_any_edit_that_reaches_the_model_makes_new_runs(ids, old, new):
@@ -116,8 +166,32 @@ def test_names_that_are_taken_are_refused(registries):
         parity.optimizer(adam)
     with pytest.raises(UserError, match="setting named lr"):
         parity.model(lr=0.1)(adam)
+    with pytest.raises(UserError, match="needs a name"):
+        parity.optimizer(lambda parameters, lr: None)
+    with pytest.raises(UserError, match="optimizer can't be 'adam': decorate it"):
+        runs(optimizer=adam)
+
+
+def test_no_setting_of_a_users_model_can_hide_behind_a_column_of_the_export():
+    run = one_run(**TINY)
+    record = Record(run.id, run.name, run.settings, ["test"], train_all([run], CPU)[run.id])
+    built_in = {name for model in MODELS.values() for name in model.settings}
+    assert columns([record]).keys() - built_in <= RESERVED
+
+
+def test_layers_that_live_in_the_script_or_size_themselves_train_the_same_each_time(registries):
+    shared = nn.Conv2d(1, 2, 3)
+
+    @parity.model
+    def borrower(run):
+        return nn.Sequential(shared, nn.Flatten(), nn.LazyLinear(2))
+
+    run = one_run(model=borrower, **TINY)
+    first, second = (train_all([run], CPU)[run.id] for _ in range(2))
+    assert first.state == "finished" and values(first) == values(second)
 
 
 def test_an_error_in_a_script_names_its_line(ids):
-    with pytest.raises(UserError, match=r"script.py, line 8: NameError"):
+    line = SCRIPT.splitlines().index("SCALE = 2") + 1
+    with pytest.raises(UserError, match=f"script.py, line {line}: NameError"):
         ids("SCALE = 2", "SCALE = two")

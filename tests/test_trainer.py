@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
@@ -58,6 +59,15 @@ def test_pack_mates_change_no_digit_even_when_they_diverge(algorithm):
         assert (result.final is None, result.diverged_at is not None) == (run.lr > 1,) * 2
 
 
+def test_no_result_looks_done_before_it_has_been_judged():
+    """A worker sends the results that it holds at any moment, and the driver never asks again for a done run."""
+    held = {}
+    for news in train(tiny_runs(optimizer="sgd", lr=[1e30, 2e30, 1e-3]), replace(CPU, width=3)):
+        held |= news
+        assert all(result.beats_chance is not None for result in held.values() if result.done)
+    assert sorted(result.state for result in held.values()) == ["diverged", "diverged", "finished"]
+
+
 def test_a_pack_that_runs_out_of_memory_splits_and_tries_again(monkeypatch):
     pack, steps, widths = tiny_runs(optimizer=OPTIMIZERS, lr=[0.1, 1e-3]), Pack.steps, set()
     expected = curves(train_all(pack, CPU))
@@ -81,10 +91,15 @@ def test_runs_resume_from_their_checkpoints_in_other_packs(model, tmp_path, regi
         return nn.Sequential(nn.Flatten(), nn.Linear(196, 8), nn.BatchNorm1d(8), nn.Dropout(), nn.Linear(8, 2))
 
     @parity.optimizer
-    def heavy(parameters, lr):
-        return torch.optim.SGD(parameters, lr, momentum=0.9)
+    class Decaying(torch.optim.Adam):
+        count = 0
 
-    pack, store = tiny_runs(model=model, optimizer=[*OPTIMIZERS, heavy], evals=4, train_set=100), Store(tmp_path)
+        def step(self):
+            self.count += 1
+            self.param_groups[0]["lr"] *= np.cos(self.count / 50)
+            super().step()
+
+    pack, store = tiny_runs(model=model, optimizer=[*OPTIMIZERS, Decaying], evals=4, train_set=100), Store(tmp_path)
     expected = curves(train_all(pack, CPU))
     interrupt(pack[:2], store, 1)
     interrupt(pack[3:], store, 3)

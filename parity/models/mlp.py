@@ -6,7 +6,6 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
-from parity.errors import UserError
 from parity.runs.catalog.surfaces import hidden_sizes
 from parity.runs.run import Run
 
@@ -29,8 +28,6 @@ class ReLUWithShortcut(nn.Module):
 
 def mlp(run: Run) -> nn.Sequential:
     """Glorot weights and zero biases. Shortcuts start at zero, so `residual` starts as the plain network does."""
-    if run.batch_norm and run.batch_size == 1:
-        raise UserError("batch_norm needs more than one point in a step: add --set batch_size=79")
     *hidden, last = (nn.init.xavier_uniform_(torch.empty(b, a)) for a, b in pairwise((2, *hidden_sizes(run), 1)))
     layers: OrderedDict[str, nn.Module] = OrderedDict()
     for number, weight in enumerate(hidden, 1):

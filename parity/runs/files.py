@@ -1,5 +1,6 @@
 """What training needs of a store, and the names that a run's files have in it."""
 
+import re
 from collections import defaultdict
 from contextlib import AbstractContextManager
 from typing import BinaryIO, Protocol
@@ -30,7 +31,7 @@ def checkpoint_name(run_id: str, step: int) -> str:
 def checkpoint_steps(files: Files) -> dict[str, list[int]]:
     steps = defaultdict(list)
     for name in files.names("checkpoints"):
-        match name.removeprefix("checkpoints/").split("."):
-            case [run_id, step, "pt"] if step.isdigit():
-                steps[run_id].append(int(step))
+        # Strict, because the driver deletes these, and a store may share its folder with a user's own files.
+        if found := re.fullmatch(r"checkpoints/([0-9a-f]{20})\.(\d+)\.pt", name):
+            steps[found[1]].append(int(found[2]))
     return steps

@@ -60,6 +60,8 @@ class Model:
     # Without this, the work is found by tracing the module.
     work: Callable[["Run"], Work] | None = None
     label: Callable[["Run"], str] | None = None
+    # Says what is wrong with settings that are each fine but don't go together.
+    conflict: Callable[["Run"], str | None] | None = None
     feedforward: bool = True
     # For a user's model: a hash of its code, which becomes part of each run's id.
     code: Callable[[], str] | None = None

@@ -31,7 +31,9 @@ class Setting:
         try:
             return self.parser(value)
         except ValueError as error:
-            raise UserError(f"{self.name} can't be {str(value).strip()!r}: {error}") from None
+            raise UserError(
+                f"{self.name} can't be {getattr(value, '__name__', str(value).strip())!r}: {error}"
+            ) from None
 
 
 def integer(least: int, most: int) -> Callable[[Any], int]:
@@ -89,10 +91,15 @@ def choice(names: Collection[str]) -> Callable[[Any], str]:
     """One of `names`, which may be a registry that grows later. A registered function stands for its name."""
 
     def parse(value: Any) -> str:
-        word = getattr(value, "__name__", str(value))
+        word = str(value)
         for name in names:
-            if bare(name) == bare(word):
+            if bare(name) == bare(word) and not callable(value):
                 return name
+            # By identity: a user's own class named Ranger must not be taken for ours.
+            if isinstance(names, dict) and names[name].build is value:
+                return name
+        if callable(value):
+            raise ValueError("decorate it with @parity.model or @parity.optimizer, under a name of its own")
         raise ValueError(suggest(word, names))
 
     return parse

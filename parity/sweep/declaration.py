@@ -27,7 +27,7 @@ class Grid:
 
     def set(self, **settings: Any) -> "Grid":
         """The same grid with these settings replaced or added."""
-        axes = {name: _axis(name, values) for name, values in settings.items()}
+        axes = {"model" if bare(name) == "model" else name: _axis(name, values) for name, values in settings.items()}
         return Grid(tuple({**product, **axes} for product in self.products))
 
 
@@ -98,6 +98,8 @@ class Sweep:
                 if settings.get("optimizer") in codes:
                     settings["optimizer_code"] = codes[settings["optimizer"]]
                 run = make_run(settings)
+                if model.conflict and (problem := model.conflict(run)):
+                    raise UserError(problem)
                 runs.setdefault(run.id, run)
         return list(runs.values())
 

@@ -1,10 +1,11 @@
 """Decorators that let a script add its own model or optimizer to a sweep."""
 
+import pickle
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any, TypeVar, overload
 
-from parity.errors import UserError
+from parity.errors import UserError, describe
 from parity.runs import catalog, settings
 from parity.runs.run import Model, Optimizer, Run
 from parity.runs.settings import Setting, Value
@@ -14,7 +15,12 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 # The user's modules that these functions need. They travel to the workers with each pack.
 users_modules: set[ModuleType] = set()
 # Columns of an export, which a setting of the same name would overwrite.
-_RESERVED = {"model", "run_id", "state", "name", "sweeps", "study", "seconds", "error", "device", "host", "method"}
+RESERVED = {
+    *("model", "model_code", "optimizer_code", "run_id", "name", "state", "sweeps", "seconds", "error", "diverged_at"),
+    *("train_loss", "val_loss", "val_accuracy", "images_needed", "test_accuracy", "tested_at", "beats_chance"),
+    *("parent_id", "study", "trial", "repeats", "dead_units", "opposed_patterns", "gradient_signal", "probe_size"),
+    *("code_version", "torch", "host", "device", "effective_precision", "method"),
+}
 
 
 @overload
@@ -29,12 +35,11 @@ def model(build: Function | None = None, /, **defaults: Value) -> Any:
     """
 
     def register(build: Function) -> Function:
-        common = catalog.DESCENT + catalog.IMAGES
-        for name in defaults:
-            if name in _RESERVED or hasattr(Run, name) or any(name == setting.name for setting in common):
-                raise UserError(f"the model {build.__name__} can't have a setting named {name}: that name is taken")
-        own = tuple(_setting(name, default) for name, default in defaults.items())
-        name = _free_name(build, catalog.MODELS)
+        name, common = _free_name(build, catalog.MODELS), catalog.DESCENT + catalog.IMAGES
+        for word in defaults:
+            if word in RESERVED or hasattr(Run, word) or any(word == setting.name for setting in common):
+                raise UserError(f"the model {name} can't have a setting named {word}: that name is taken")
+        own = tuple(_setting(word, default) for word, default in defaults.items())
         catalog.add(Model(name, catalog.PARITY, build, own, common, code=_Code(build)))
         return build
 
@@ -49,6 +54,10 @@ def optimizer(build: Function) -> Function:
 
 
 def _free_name(build: Callable[..., Any], taken: dict[str, Any]) -> str:
+    if not getattr(build, "__name__", "").isidentifier():
+        raise UserError(
+            "a model or an optimizer needs a name: define it with def or class, not as a lambda or a partial"
+        )
     for name, other in list(taken.items()):
         if settings.bare(name) == settings.bare(build.__name__):
             if other.code is None:
@@ -60,12 +69,15 @@ def _free_name(build: Callable[..., Any], taken: dict[str, Any]) -> str:
 class _Code:
     """Hashed on first use, when helpers further down the script exist too. It travels as its value."""
 
-    def __init__(self, build: Callable[..., Any] | None, value: str | None = None) -> None:
+    def __init__(self, build: Any, value: str | None = None) -> None:
         self.build, self.value = build, value
 
     def __call__(self) -> str:
         if self.value is None:
-            fingerprint = Fingerprint(self.build)
+            try:
+                fingerprint = Fingerprint(self.build)
+            except (pickle.PickleError, ImportError) as error:
+                raise UserError(f"can't hash the code of {self.build.__name__}: {describe(error)}") from error
             users_modules.update(fingerprint.modules)
             self.value = fingerprint.value
         return self.value

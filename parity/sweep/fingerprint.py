@@ -12,10 +12,12 @@ import hashlib
 import importlib.util
 import inspect
 import linecache
+import logging
 import pickle
+import re
 import sys
 import sysconfig
-from pathlib import Path
+from pathlib import Path, PurePath
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -23,14 +25,18 @@ import parity
 from parity.runs.run import digest
 
 _INSTALLED = [Path(folder).resolve() for folder in (sysconfig.get_path("stdlib"), *parity.__path__)]
-_NOT_BEHAVIOUR = {"__module__", "__doc__", "__dict__", "__weakref__", "__firstlineno__", "__annotations__", "_abc_impl"}
-_NOT_BEHAVIOUR |= {"__static_attributes__", "__slotnames__", "__dataclass_fields__", "__dataclass_params__"}
+# What Python, dataclasses and pydantic note about a class. Of pydantic's, only the fields hold behaviour.
+_BOOKKEEPING = re.compile(
+    r"_abc_impl|__(module|doc|dict|weakref|firstlineno|annotations|static_attributes|slotnames|signature"
+    r"|dataclass_\w+|pydantic_(?!fields__)\w+)__"
+)
 
 
 def is_users(module: ModuleType | None) -> bool:
     if module is not None and module.__name__ == "__main__":
         return True
-    file = getattr(module, "__file__", None)
+    # A package with no __init__.py has folders but no file.
+    file = getattr(module, "__file__", None) or next(iter(getattr(module, "__path__", ())), None)
     return bool(file) and not _is_installed(str(file))
 
 
@@ -46,23 +52,31 @@ class Fingerprint:
         # The user's modules that the function reaches, which workers can't be expected to have.
         self.modules: set[ModuleType] = set()
         # Objects are described one after another and refer to each other by number, so cycles and depth are harmless.
+        self._folder = str(Path(getattr(inspect.getmodule(function), "__file__", None) or "none/x").resolve().parent)
         self._numbers: dict[int, int] = {id(function): 0}
         self._objects: list[tuple[Any, tuple[str, ...]]] = [(function, ())]
         self.value = digest([self._object(value, names) for value, names in self._objects])[:12]
 
     def _describe(self, value: Any, names: tuple[str, ...]) -> Any:
         """`names` are the attributes that the surrounding code mentions: all that it can use of a module."""
-        if value is None or isinstance(value, bool | int | float | complex | str | bytes | range | enum.Enum):
+        if value is None or isinstance(value, bool | int | float | complex | bytes | range | enum.Enum):
             return repr(value)
+        if isinstance(value, str | PurePath):
+            # The script's folder differs between a laptop and a cluster's head.
+            return str(value).removeprefix(self._folder)
+        if isinstance(value, logging.Logger):
+            return "logger"
         if isinstance(value, list | tuple):
-            return [self._describe(item, names) for item in value]
+            kind = [] if type(value) in (list, tuple) else [type(value)]
+            return [self._describe(item, names) for item in (*kind, *value)]
         if isinstance(value, set | frozenset):
             return sorted(repr(self._describe(item, names)) for item in value)
         if isinstance(value, ModuleType):
             if not self._owned(value):
                 return value.__name__
-            used = [name for name in names if name in vars(value)]
-            return [(n, self._describe(vars(value)[n], tuple(other for other in names if other != n))) for n in used]
+            used = {name: vars(value)[name] for name in names if name in vars(value)}
+            used |= _definitions_in(vars(value)) if "getattr" in names else {}
+            return [(n, self._describe(v, tuple(other for other in names if other != n))) for n, v in used.items()]
         if id(value) not in self._numbers:
             self._numbers[id(value)] = len(self._objects)
             self._objects.append((value, names))
@@ -80,12 +94,14 @@ class Fingerprint:
         if isinstance(value, FunctionType) and self._owned(sys.modules.get(value.__globals__.get("__name__", ""))):
             return self._function(value)
         if inspect.isclass(value) and self._owned(sys.modules.get(value.__module__)):
-            members = {name: member for name, member in vars(value).items() if name not in _NOT_BEHAVIOUR}
+            members = {n: member for n, member in vars(value).items() if not _BOOKKEEPING.fullmatch(n)}
             return self._describe((value.__bases__, members), names)
         if hasattr(value, "__wrapped__"):
             return self._describe(value.__wrapped__, names)
         if inspect.isclass(value) or inspect.isroutine(value):
-            return getattr(value, "__qualname__", type(value).__name__)
+            # The owner matters for `apply` of a user's autograd function, and the name for torch's wrappers.
+            owner = getattr(value, "__self__", None)
+            return getattr(value, "__name__", type(value).__name__), self._describe(owner, ())
         if hasattr(value, "tolist") and hasattr(value, "dtype"):
             return str(value.dtype), hashlib.sha256(repr(value.tolist()).encode()).hexdigest()
         return self._describe((type(value), _state(value)), names)
@@ -98,7 +114,9 @@ class Fingerprint:
         # A script's own name and path depend on how it is started.
         uses = [function.__globals__[name] for name in loaded if name in function.__globals__ and name[:2] != "__"]
         uses += [cell.cell_contents for cell in function.__closure__ or ()]
-        uses += [_imported(step.argval) for step in steps if step.opname == "IMPORT_NAME"]
+        uses += [_imported(step.argval, names) for step in steps if step.opname == "IMPORT_NAME"]
+        if {"globals", "eval"} & set(names):
+            uses.append(_definitions_in(function.__globals__))
         return _source(function.__code__), self._describe((uses, function.__defaults__, function.__kwdefaults__), names)
 
     def _owned(self, module: ModuleType | None) -> bool:
@@ -108,18 +126,30 @@ class Fingerprint:
         return False
 
 
-def _imported(name: str) -> ModuleType | None:
-    """The user's module that an import inside a function will load."""
+def _definitions_in(namespace: dict[str, Any]) -> dict[str, Any]:
+    """All that code which looks a name up at run time might get."""
+    return {name: value for name, value in sorted(namespace.items()) if callable(value)}
+
+
+def _imported(name: str, names: tuple[str, ...]) -> list[ModuleType]:
+    """The user's modules that an import inside a function may load. `names` holds those of its from-list."""
     spec = importlib.util.find_spec(name.partition(".")[0]) if name and name != "__main__" else None
-    return importlib.import_module(name) if spec and spec.has_location and not _is_installed(str(spec.origin)) else None
+    place = spec and (spec.origin if spec.has_location else next(iter(spec.submodule_search_locations or ()), None))
+    if not place or _is_installed(place):
+        return []
+    module = importlib.import_module(name)
+    inner = [f"{name}.{other}" for other in names if hasattr(module, "__path__") and other.isidentifier()]
+    return [module, *(importlib.import_module(other) for other in inner if importlib.util.find_spec(other))]
 
 
 def _state(value: Any) -> Any:
     """What pickling would send to a worker."""
     try:
-        return value.__reduce_ex__(pickle.DEFAULT_PROTOCOL)[1:3]
+        recipe = value.__reduce_ex__(pickle.DEFAULT_PROTOCOL)
     except TypeError:
         return None
+    # A singleton, such as torch.float16, is sent as its name. The last parts of a recipe are a container's items.
+    return recipe if isinstance(recipe, str) else (*recipe[1:3], *(list(items or ()) for items in recipe[3:5]))
 
 
 def _nested(code: CodeType) -> list[CodeType]:

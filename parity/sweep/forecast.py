@@ -2,11 +2,14 @@
 
 import glob
 import json
+import logging
 import os
 import subprocess
 import sys
 from dataclasses import dataclass
+from functools import cache
 from importlib.metadata import version
+from typing import Any
 
 import psutil
 
@@ -16,6 +19,7 @@ from parity.runs.run import Run, packable
 from parity.runs.work import CACHED_VALUES, memory_need, values_touched
 from parity.training.tracing import work_of
 
+log = logging.getLogger(__name__)
 # Python, torch and Ray, before any training.
 WORKER_BYTES = 0.7e9
 # Starting Ray and the workers, and stopping them.
@@ -66,10 +70,11 @@ def local_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else psutil.cpu_count() or 1
 
 
+@cache
 def local_device() -> Device:
     """Measured once, in another process, so that this one loads no torch and holds no GPU memory."""
 
-    def calibrate() -> dict[str, object]:
+    def calibrate() -> dict[str, Any]:
         child = subprocess.run(
             [sys.executable, "-P", "-m", "parity.training.calibration"], capture_output=True, text=True
         )
@@ -79,7 +84,11 @@ def local_device() -> Device:
         return json.loads(child.stdout.splitlines()[-1])
 
     cards = (sorted(glob.glob("/dev/nvidia[0-9]*")), os.environ.get("CUDA_VISIBLE_DEVICES"))
-    return Device(**remembered(("device", processor(), cards, version("torch")), calibrate))  # type: ignore[arg-type]
+    rates: dict[str, Any] = remembered(("device", processor(), cards, version("torch")), calibrate)
+    # A GPU that torch couldn't use then may have been mended since.
+    if cards[0] and cards[1] not in ("", "-1") and not rates["gpus"] and not (rates := calibrate())["gpus"]:
+        log.warning("This machine has a GPU that torch can't use, so runs train on its CPUs. Check its driver.")
+    return Device(**rates)
 
 
 @dataclass(frozen=True)

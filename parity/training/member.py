@@ -28,6 +28,10 @@ class Member:
     # The weights at the end, if it got there.
     last: StateDict | None = None
 
+    @property
+    def diverged(self) -> bool:
+        return self.result.diverged_at is not None
+
     def note(self, images: int, train_loss: float, validation: "Score", weights: Callable[[], StateDict]) -> None:
         """Adds an evaluation to the curve."""
         accuracy = validation.correct / validation.size if self.run.definition.task.classifies else None

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from parity.errors import UserError
+from parity.runs.catalog import SIDE
 from parity.runs.run import Run, load
 from parity.tasks import Data
 from parity.tasks.counters import key
@@ -83,8 +84,13 @@ def initial_module(run: Run) -> nn.Module:
         torch.default_generator.manual_seed(key("weights", run.seed))
         assert run.definition.build is not None
         module = load(run.definition.build)(run)
-    if not isinstance(module, nn.Module):
-        raise UserError(f"the model {run.model} returned {type(module).__name__}, not a torch.nn.Module")
+        if not isinstance(module, nn.Module):
+            raise UserError(f"the model {run.model} returned {type(module).__name__}, not a torch.nn.Module")
+        if run.definition.code:
+            # A user's function may hand out layers that live in its script, which training must not change.
+            module = copy.deepcopy(module)
+            if any(nn.parameter.is_lazy(parameter) for parameter in module.parameters()):
+                module.eval()(torch.zeros(2, run.channels, SIDE, SIDE))
     return module
 
 

@@ -5,8 +5,10 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import numpy
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_map_only
 
 from parity.runs.result import Point
 from parity.runs.run import Run, load
@@ -78,7 +80,7 @@ class Pack:
         size, images = self.data.validation_size, self.step * self.run.batch_size
         scores = score(self.networks, self.data, self.run, size, lambda *at: self._batch(lambda d: d.validation(*at)))
         for number, (member, validation) in enumerate(zip(self.members, scores, strict=True)):
-            if member.result.done:
+            if member.diverged:
                 continue
             if not math.isfinite(validation.loss):
                 self._diverge(member, self.step)
@@ -92,9 +94,9 @@ class Pack:
         """The members that have diverged or taken their last step, and snapshots of the others."""
         ended, rest = [], {}
         for number, member in enumerate(self.members):
-            if member.result.done or self.step == self.run.steps:
+            if member.diverged or self.step == self.run.steps:
                 member.optimizer = None
-                member.last = None if member.result.done else self.networks.state(number)
+                member.last = None if member.diverged else self.networks.state(number)
                 ended.append(member)
             else:
                 rest[member.run] = self.snapshot(number)
@@ -106,7 +108,13 @@ class Pack:
         return {
             "step": self.step,
             "weights": self.networks.state(number),
-            "optimizer": member.optimizer.state_dict(),
+            "optimizer": tree_map_only(numpy.generic, numpy.generic.item, member.optimizer.state_dict()),
+            # A user's optimizer may count its steps in an attribute that `state_dict` knows nothing of.
+            "attributes": {
+                name: value.item() if isinstance(value, numpy.generic) else value
+                for name, value in vars(member.optimizer).items()
+                if isinstance(value, int | float | numpy.number)
+            },
             "curve": [tuple(point) for point in member.result.curve],
             "seconds": member.result.seconds,
             "loss_sum": member.loss_sum,
@@ -118,12 +126,14 @@ class Pack:
         self.step = snapshot["step"]
         self.networks.load(number, snapshot["weights"])
         member.optimizer.load_state_dict(snapshot["optimizer"])
+        vars(member.optimizer).update(snapshot["attributes"])
         member.result.curve = [Point(*point) for point in snapshot["curve"]]
         member.result.seconds, member.loss_sum = snapshot["seconds"], snapshot["loss_sum"]
         member.best = snapshot["best"] and (Point(*snapshot["best"][0]), snapshot["best"][1])
 
     def _diverge(self, member: Member, step: int) -> None:
-        member.result.state, member.result.diverged_at = "diverged", step * self.run.batch_size
+        # Its state stays "running" until it has been tested, since a report may go out at any moment.
+        member.result.diverged_at = step * self.run.batch_size
 
     def _batch(self, draw: Callable[[Data], Batch]) -> Batch:
         if len(self.streams) == 1:

@@ -1,5 +1,6 @@
 """The work of any model, from a formula or by passing one imaginary pattern through it."""
 
+import copy
 import logging
 from typing import TYPE_CHECKING, Any
 
@@ -42,7 +43,7 @@ def trace(run: Run) -> Work | None:
         pattern = load(run.definition.task.data)(run, torch.device("cpu")).pattern
         with torch.device("meta"), FlopCounterMode(display=False) as flops:
             assert run.definition.build is not None
-            module = load(run.definition.build)(run).to("meta")
+            module = copy.deepcopy(load(run.definition.build)(run)).to("meta")
             for part in module.modules():
                 part.register_forward_hook(count)
             module(torch.zeros(2, *pattern))

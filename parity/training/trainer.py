@@ -157,7 +157,7 @@ class _Trainer:
                     member.result.seconds += (now - clock) / len(pack.members)
                 clock = now
 
-                if pack.step == run.steps or any(member.result.done for member in pack.members):
+                if pack.step == run.steps or any(member.diverged for member in pack.members):
                     self._news(pack)
                     ended, rest = pack.disband()
                     outline, streams = pack.outline, pack.streams
@@ -210,7 +210,7 @@ class _Trainer:
                 self.checkpoints.keep_weights(run, weights)
         if run.definition.task.classifies:
             result.beats_chance = chance.beats_chance(result.test)
-        result.state = "diverged" if result.state == "diverged" else "finished"
+        result.state = "diverged" if member.diverged else "finished"
         member.best = member.last = None
         result.seconds += time.perf_counter() - started
         return result

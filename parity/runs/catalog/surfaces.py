@@ -26,6 +26,11 @@ def _work(run: Run) -> Work:
     return total if run.batch_norm else total._replace(layers=0)
 
 
+def _conflict(run: Run) -> str | None:
+    alone = run.batch_norm and run.batch_size == 1
+    return "batch_norm needs more than one point in a step: add --set batch_size=79" if alone else None
+
+
 def _label(run: Run) -> str:
     remedies = [name for name in ("residual", "batch_norm") if run.settings[name]]
     return " ".join([run.surface, "mlp{}x{}".format(*hidden_sizes(run)), *remedies])
@@ -58,5 +63,6 @@ add(
         mixes=("optimizer", "lr", "surface"),
         work=_work,
         label=_label,
+        conflict=_conflict,
     )
 )
