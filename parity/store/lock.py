@@ -19,7 +19,11 @@ from parity.store.store import MissingFile, Store
 log = logging.getLogger(__name__)
 # An object store has no locks, so a driver there renews a lease. One that misses this many seconds is dead.
 LEASE_SECONDS = 20.0
+# For how long a driver and its workers sit out an object store's outage.
+OUTAGE_SECONDS = 600.0
 _FOLDER = "drivers"
+# Names the lease of the driver that took the store last.
+_OWNER = "owner"
 
 
 class StoreInUse(UserError):
@@ -33,20 +37,11 @@ def claim(store: Store, purpose: str) -> Iterator[Callable[[], None]]:
     """Holds the store for writing. Yields a check, which raises if another driver has taken over since."""
     store.identity()
     mine = f"{_FOLDER}/{uuid.uuid4().hex}.json"
-
-    def announce() -> None:
-        holder = {"purpose": purpose, "pid": os.getpid(), "host": platform.node(), "time": time.time()}
-        store.write(mine, json.dumps(holder).encode())
-
-    with _file_lock(store, announce) if store.path else _lease(store, mine, announce) as check:
-        try:
-            for name in set(store.names(_FOLDER)) - {mine}:
-                store.delete(name)
-            store.create()
-            yield check
-        finally:
-            if store.path:
-                store.delete(mine)
+    with (_file_lock if store.path else _lease)(store, mine, purpose) as check:
+        for name in set(store.names(_FOLDER)) - {mine}:
+            store.delete(name)
+        store.create()
+        yield check
 
 
 def has_driver(store: Store) -> bool:
@@ -61,6 +56,18 @@ def has_driver(store: Store) -> bool:
         return True
 
 
+def own_entry(store: Store) -> str:
+    """The name of the file in which this process says that it holds the store."""
+    me = (os.getpid(), platform.node())
+    return next(name for name, holder in _holders(store).items() if (holder["pid"], holder["host"]) == me)
+
+
+def _announce(store: Store, mine: str, purpose: str) -> None:
+    holder = {"purpose": purpose, "pid": os.getpid(), "host": platform.node(), "time": time.time()}
+    # Always one length: a reader asks an object store for the size first, and for that many bytes later.
+    store.write(mine, json.dumps(holder).ljust(4096).encode())
+
+
 def _holders(store: Store) -> dict[str, dict[str, Any]]:
     holders = {}
     for name in store.names(_FOLDER):
@@ -70,7 +77,7 @@ def _holders(store: Store) -> dict[str, dict[str, Any]]:
 
 
 @contextmanager
-def _file_lock(store: Store, announce: Callable[[], None]) -> Iterator[Callable[[], None]]:
+def _file_lock(store: Store, mine: str, purpose: str) -> Iterator[Callable[[], None]]:
     """The kernel frees this lock when its holder dies, however it dies."""
     assert store.path is not None
     # The wait outlasts a reader's look at the lock.
@@ -82,39 +89,49 @@ def _file_lock(store: Store, announce: Callable[[], None]) -> Iterator[Callable[
     except OSError as error:
         raise StoreError(f"can't write to the store {store}: {error.strerror}") from error
     try:
-        announce()
+        _announce(store, mine, purpose)
         yield lambda: None
     finally:
+        with suppress(StoreError):
+            store.delete(mine)
         lock.release()
 
 
 @contextmanager
-def _lease(store: Store, mine: str, announce: Callable[[], None]) -> Iterator[Callable[[], None]]:
+def _lease(store: Store, mine: str, purpose: str) -> Iterator[Callable[[], None]]:
     """Each driver writes its lease and then reads the others', so of two at once, at least one sees the other."""
-    stop, lost = threading.Event(), threading.Event()
+    stop, held, lost = threading.Event(), threading.Event(), threading.Event()
+    # It gives up at once, so a renewal that an outage held up is never sent after another driver took over.
+    hasty = Store(store.location)
 
     def renew() -> None:
         while not stop.wait(LEASE_SECONDS / 8):
             with suppress(StoreError):
-                # A driver that found this lease expired has deleted it.
-                if mine not in store.names(_FOLDER):
+                if held.is_set() and hasty.read(_OWNER).decode() != mine:
                     return lost.set()
-                announce()
+                _announce(hasty, mine, purpose)
 
     def check() -> None:
         if lost.is_set():
             raise StoreError(f"another driver took over the store {store} while this one couldn't reach it")
 
-    announce()
+    _announce(store, mine, purpose)
     renewer = threading.Thread(target=renew, daemon=True)
     renewer.start()
     try:
         _outwait(store, mine)
+        store.write(_OWNER, mine.encode())
+        held.set()
+        # Only now: a store that has never worked is more likely misspelt than down.
+        store.patience = OUTAGE_SECONDS
         yield check
     finally:
+        store.patience = 0
         stop.set()
         renewer.join()
-        store.delete(mine)
+        # A lease that stays only makes the next driver wait.
+        with suppress(StoreError):
+            store.delete(mine)
 
 
 def _outwait(store: Store, mine: str) -> None:

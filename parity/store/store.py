@@ -1,14 +1,16 @@
 """A store's files, in a folder or under an object-store URI."""
 
 import json
+import logging
 import os
 import shutil
 import tempfile
+import time
 import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Any, BinaryIO, cast
+from typing import Any, BinaryIO, TypeVar, cast
 
 from pyarrow import ArrowException, fs
 
@@ -16,9 +18,13 @@ from parity.errors import StoreError, describe
 from parity.runs.memo import cache_folder
 from parity.runs.run import digest
 
+log = logging.getLogger(__name__)
+Answer = TypeVar("Answer")
 FORMAT = 1
 _MARKER = "store.json"
 _DRAFT = ".draft"
+# Each of these sends S3 requests to a server other than AWS.
+ENDPOINT_VARIABLES = ("AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3")
 
 
 class MissingFile(StoreError):
@@ -26,23 +32,31 @@ class MissingFile(StoreError):
 
 
 class Store:
-    def __init__(self, location: str | Path) -> None:
+    def __init__(self, location: str | Path, patience: float = 0.0) -> None:
         self.location = str(location).strip()
+        # For how many seconds an object store that fails is tried again.
+        self.patience = patience
         if not self.location:
             raise StoreError("the store's location is empty: give a folder or a URI")
+        self.path: Path | None = None
         with self._blame("open"):
             if "://" in self.location:
-                self._files, self._root = fs.FileSystem.from_uri(self.location)
+                if "endpoint_override=" in self.location or any(map(os.environ.get, ENDPOINT_VARIABLES)):
+                    # This is not AWS, so AWS's library mustn't ask the cloud's metadata address for keys or a region.
+                    os.environ.setdefault("AWS_EC2_METADATA_DISABLED", "true")
+                self._files, self._root = self._patiently(lambda: fs.FileSystem.from_uri(self.location))
             else:
                 self._files, self._root = fs.LocalFileSystem(), str(Path(self.location).expanduser().resolve())
-        self.path = Path(self._root) if isinstance(self._files, fs.LocalFileSystem) else None
-        if self.path:
+        if isinstance(self._files, fs.S3FileSystem):
+            self._files = _with_time_limits(self._files)
+        if isinstance(self._files, fs.LocalFileSystem):
+            self.path = Path(self._root)
             self.location = str(self.path)
             if self.path.is_file():
                 raise StoreError(f"the store {self} is a file, not a folder")
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Store, (self.location,)
+        return Store, (self.location, self.patience)
 
     def __str__(self) -> str:
         return str(self.path) if self.path else without_secrets(self.location)
@@ -77,8 +91,9 @@ class Store:
 
     def sizes(self, folder: str) -> dict[str, int]:
         with self._blame(f"list {folder} in"):
+            selector = fs.FileSelector(self._at(folder), allow_not_found=True)
             try:
-                found = self._files.get_file_info(fs.FileSelector(self._at(folder), allow_not_found=True))
+                found = self._patiently(lambda: self._files.get_file_info(selector))
             except FileNotFoundError:
                 # A file was deleted between the listing and the look at its size.
                 return self.sizes(folder)
@@ -89,19 +104,12 @@ class Store:
 
     def exists(self, name: str) -> bool:
         with self._blame(f"look for {name} in"):
-            return bool(self._files.get_file_info(self._at(name)).is_file)
+            return bool(self._patiently(lambda: self._files.get_file_info(self._at(name))).is_file)
 
     @contextmanager
     def reading(self, name: str) -> Iterator[BinaryIO]:
-        # One sequential download, so that a broken connection is never taken for a damaged file.
         with self._blame(f"read {name} from"):
-            if self.path:
-                file = (self.path / name).open("rb")
-            else:
-                file = cast(Any, tempfile.TemporaryFile())  # noqa: SIM115
-                with self._files.open_input_stream(self._at(name), compression=None) as source:
-                    shutil.copyfileobj(source, file, 2**24)
-                file.seek(0)
+            file = (self.path / name).open("rb") if self.path else self._patiently(lambda: self._download(name))
         with file:
             yield file
 
@@ -125,7 +133,7 @@ class Store:
                     draft.replace(self.path / name)
                     _sync_folder(folder)
                 else:
-                    fs.copy_files(str(draft), self._at(name), destination_filesystem=self._files, chunk_size=2**24)
+                    self._patiently(lambda: self._upload(draft, name))
         finally:
             with suppress(OSError):
                 draft.unlink()
@@ -136,7 +144,40 @@ class Store:
 
     def delete(self, name: str) -> None:
         with suppress(MissingFile), self._blame(f"delete {name} from"):
-            self._files.delete_file(self._at(name))
+            self._patiently(lambda: self._files.delete_file(self._at(name)))
+
+    def _download(self, name: str) -> BinaryIO:
+        """Whole and in order, so that a broken connection is never taken for a damaged file."""
+        with ExitStack() as on_error:
+            file = on_error.enter_context(tempfile.TemporaryFile())
+            try:
+                with self._files.open_input_stream(self._at(name), compression=None) as source:
+                    shutil.copyfileobj(source, file, 2**24)
+            except OSError as error:
+                # Arrow has no class for a file that is deleted between its opening and its reading.
+                if "NO_SUCH_KEY" in str(error):
+                    raise FileNotFoundError(name) from error
+                raise
+            on_error.pop_all()
+        file.seek(0)
+        return cast(BinaryIO, file)
+
+    def _upload(self, draft: Path, name: str) -> None:
+        fs.copy_files(str(draft), self._at(name), destination_filesystem=self._files, chunk_size=2**24)
+
+    def _patiently(self, request: Callable[[], Answer]) -> Answer:
+        """Sits out an object store's outage. A disk that fails won't mend itself, so that is raised at once."""
+        began, warned = time.monotonic(), False
+        while True:
+            try:
+                return request()
+            except OSError as error:
+                if self.path or isinstance(error, FileNotFoundError) or time.monotonic() - began >= self.patience:
+                    raise
+                if not warned:
+                    log.warning("The store %s fails; trying for up to %.0f s more. (%s)", self, self.patience, error)
+                warned = True
+                time.sleep(1)
 
     def _at(self, name: str) -> str:
         return f"{self._root.rstrip('/')}/{name}"
@@ -149,6 +190,14 @@ class Store:
             kind = MissingFile if isinstance(error, FileNotFoundError) else StoreError
             cause = getattr(error, "strerror", None) or describe(error).replace(self.location, "it")
             raise kind(f"can't {action} the store {without_secrets(self.location)}: {cause}") from error
+
+
+def _with_time_limits(files: fs.S3FileSystem) -> fs.S3FileSystem:
+    """Left alone, Arrow tries a silent server thirty times in one call, during which no signal is handled."""
+    # A URI can't give these options, and only pickling tells the ones that it did give.
+    _, (options,) = files.__reduce__()
+    limits = {"connect_timeout": 3, "request_timeout": 20, "retry_strategy": fs.AwsStandardS3RetryStrategy(2)}
+    return fs.S3FileSystem(**options | limits)
 
 
 def _sync_folder(folder: Path) -> None:

@@ -97,7 +97,8 @@ def _train(
         try:
             tuning.schedule(driver, connection, options.checkpoint_seconds)
         except BaseException:
-            # If the store is the trouble, the first error says so.
+            # If the store is the trouble, the first error says so, and a stop mustn't wait for it.
+            ledger.store.patience = 0
             with suppress(StoreError):
                 check_lock()
                 ledger.suspend()

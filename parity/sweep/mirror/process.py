@@ -16,6 +16,7 @@ from contextlib import contextmanager, suppress
 from filelock import FileLock
 
 from parity.errors import describe
+from parity.store.lock import OUTAGE_SECONDS
 from parity.store.store import Store, without_secrets
 
 log = logging.getLogger(__name__)
@@ -75,8 +76,10 @@ def main() -> None:
         os._exit(1)
 
     threading.Thread(target=watch_driver, daemon=True).start()
-    store, uri = Store(os.environ["PARITY_STORE"]), os.environ.pop("MLFLOW_TRACKING_URI")
+    store, uri = Store(os.environ["PARITY_STORE"], OUTAGE_SECONDS), os.environ.pop("MLFLOW_TRACKING_URI")
     with FileLock(store.local_folder / "mirror.lock"):
+        # From here on, the mirror has retries of its own.
+        store.patience = 0
         _follow(store, uri, finish)
     os._exit(0)
 
