@@ -6,6 +6,8 @@ _SWITCHES = {
     "RAY_USAGE_STATS_ENABLED": "0",
     # Under `uv run`, Ray would upload the working directory, store and all.
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+    # While a lab's workers start, the autoscaler prints an "Error" about node types. The driver says who has joined.
+    "RAY_SCHEDULER_EVENTS": "0",
     "RAY_CHDIR_TO_TRIAL_DIR": "0",
     # The ledger is the only record: Tune's own logs and snapshots would grow with the square of the packs.
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",

@@ -5,9 +5,10 @@ import os
 import secrets
 import shutil
 import site
+import socket
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,12 +17,19 @@ from unittest.mock import patch
 import ray
 from filelock import FileLock, Timeout
 
+import parity
 from parity.errors import UserError, describe
 from parity.runs.files import Files
-from parity.store.store import Store
+from parity.runs.version import code_version
+from parity.store.store import ENDPOINT_VARIABLES, Store
 from parity.sweep import forecast
 from parity.sweep.packing import Capacity
+from parity.sweep.scheduling.nodes import Nodes, survey
+from parity.sweep.scheduling.relay import relaying
 
+log = logging.getLogger(__name__)
+# Where S3 is. Keys are never sent: a worker that has none goes through the relay.
+_S3_VARIABLES = (*ENDPOINT_VARIABLES, "AWS_REGION", "AWS_DEFAULT_REGION", "AWS_EC2_METADATA_DISABLED")
 _SCRATCH_PREFIX = "parity-"
 # Ray puts sockets about 65 characters below its folder, and a socket's path may have 103.
 _LONGEST_TEMP_FOLDER = 20
@@ -29,6 +37,7 @@ _LONGEST_TEMP_FOLDER = 20
 
 @dataclass
 class Cluster:
+    nodes: Nodes
     device: forecast.Device
     # The store, as workers reach it.
     files: Files
@@ -39,14 +48,7 @@ class Cluster:
 
     def capacity(self) -> Capacity:
         """As it is now: nodes come and go."""
-        nodes = [node["Resources"] for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
-        return Capacity(
-            self.device,
-            cpus=sum(node["CPU"] for node in nodes),
-            gpus=sum(node.get("GPU", 0) for node in nodes),
-            node_cpus=min((node["CPU"] for node in nodes), default=1),
-            node_memory=min((node.get("memory", 1e9) for node in nodes), default=1e9),
-        )
+        return self.nodes.capacity(self.device)
 
 
 @contextmanager
@@ -54,7 +56,8 @@ def connect(store: Store) -> Iterator[Cluster]:
     address = forecast.cluster_address()
     with _scratch() as scratch:
         try:
-            yield _join(address, store, scratch) if address else _start(store, scratch)
+            with _join(address, store, scratch) if address else nullcontext(_start(store, scratch)) as cluster:
+                yield cluster
         finally:
             ray.shutdown()
 
@@ -65,12 +68,31 @@ def _init(**options: Any) -> None:
     logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
 
 
-def _join(address: str, store: Store, scratch: Path) -> Cluster:
+@contextmanager
+def _join(address: str, store: Store, scratch: Path) -> Iterator[Cluster]:
+    # Workers run this process's copy of the package, whichever was installed on their nodes.
+    package = {"py_modules": [str(Path(parity.__file__).parent)], "excludes": ["__pycache__"]}
+    shared = {name: os.environ[name] for name in _S3_VARIABLES if name in os.environ}
     try:
-        _init(address=address)
-    except (ConnectionError, ValueError, ray.exceptions.RayError) as error:
-        raise UserError(f"can't join the Ray cluster at RAY_ADDRESS={address}: {describe(error)}") from error
-    return Cluster(forecast.local_device(), store, scratch, {})
+        _knock(address)
+        _init(address=address, runtime_env={**package, "env_vars": shared})
+    except (OSError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
+        raise UserError(
+            f"can't join the Ray cluster at RAY_ADDRESS={address} ({describe(error):.300}): `ray up` starts it"
+        ) from error
+    log.info("Joined Ray at %s. Every node runs parity-sweep %s.", address, code_version())
+    nodes = survey()
+    with relaying(store) as files:
+        yield Cluster(nodes, nodes.measure(), files, scratch, {})
+
+
+def _knock(address: str) -> None:
+    """Ray would try a head that is down for many minutes."""
+    if "://" in address:
+        raise UserError("the driver must run on a node of the cluster: use `ray submit`, or give HOST:PORT")
+    host, _, port = address.rpartition(":")
+    if port.isdecimal():
+        socket.create_connection((host.strip("[]"), int(port)), timeout=20).close()
 
 
 def _start(store: Store, scratch: Path) -> Cluster:
@@ -93,7 +115,7 @@ def _start(store: Store, scratch: Path) -> Cluster:
             object_store_memory=100 * 2**20,
             _temp_dir=str(scratch),
         )
-    return Cluster(device, store, scratch, {"HOME": home})
+    return Cluster(Nodes(on_gpus=device.gpus > 0), device, store, scratch, {"HOME": home})
 
 
 @contextmanager

@@ -4,6 +4,7 @@ import os
 import shutil
 from collections import deque
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any, Protocol
 
 from ray import cloudpickle, tune
@@ -11,11 +12,12 @@ from ray.tune.experiment import Trial
 from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
-from parity.errors import StoreError, describe
+from parity.errors import StoreError
 from parity.runs.result import Result
-from parity.sweep import extensions, worker
+from parity.sweep import extensions, forecast, worker
 from parity.sweep.packing import Job, PackQueue
 from parity.sweep.scheduling.cluster import Cluster
+from parity.sweep.scheduling.watch import Watch
 from parity.training import allocator
 
 
@@ -103,6 +105,7 @@ class _Listener(tune.Callback):
 
     def __init__(self, packs: _Packs) -> None:
         self.jobs, self.coordinator = packs.jobs, packs.coordinator
+        self.watch = Watch(packs.cluster.nodes)
         self.error: Exception | None = None
 
     def on_trial_result(self, iteration: int, trials: list[Trial], trial: Trial, result: dict, **info: Any) -> None:
@@ -110,22 +113,29 @@ class _Listener(tune.Callback):
         if isinstance(report, StoreError):
             self.error = report
             return
+        self.watch.check_devices(self.jobs[trial.trial_id], report.results)
         self._call(self.coordinator.receive, self.jobs[trial.trial_id], report.results)
         if report.last:
             del self.jobs[trial.trial_id]
             # Tune keeps every trial's settings and last result to the end.
             trial.config["assignment"].content = b""
+            _remove_folder(trial)
 
     def on_trial_error(self, iteration: int, trials: list[Trial], trial: Trial, **info: Any) -> None:
         if job := self.jobs.pop(trial.trial_id, None):
-            error = trial.get_error()
-            cause = describe(getattr(error, "cause", None) or error) if error else "no cause was given"
-            self._call(self.coordinator.worker_died, job, cause)
+            self._call(self.coordinator.worker_died, job, _cause_of_death(trial))
+            _remove_folder(trial)
 
     def on_step_end(self, iteration: int, trials: list[Trial], **info: Any) -> None:
         if self.error:
             raise self.error
         self.coordinator.tick()
+        self.watch.check_activity(trials)
+
+    def on_experiment_end(self, trials: list[Trial], **info: Any) -> None:
+        # A cluster outlives the sweep, and so would Tune's last snapshot.
+        if trials:
+            shutil.rmtree(trials[0].local_experiment_path, ignore_errors=True)
 
     def _call(self, action: Callable[..., None], *arguments: Any) -> None:
         """Tune would wrap an error from these callbacks in its own, so it waits for the end of the step."""
@@ -154,7 +164,8 @@ class _InOrder(FIFOScheduler):
 def schedule(coordinator: Coordinator, cluster: Cluster, checkpoint_seconds: float) -> None:
     """Returns when the queue is empty and every pack has come back."""
     # Tune keeps a worker only if a pack is already waiting for it, and an autoscaler sees only those that wait.
-    os.environ["TUNE_MAX_PENDING_TRIALS_PG"] = str(min(max(coordinator.queue.capacity.slots, 2), 64))
+    least = 8 if forecast.cluster_address() else 2
+    os.environ["TUNE_MAX_PENDING_TRIALS_PG"] = str(min(max(coordinator.queue.capacity.slots, least), 64))
     for module in extensions.users_modules:
         cloudpickle.register_pickle_by_value(module)
     packs = _Packs(coordinator, cluster, checkpoint_seconds)
@@ -175,3 +186,19 @@ def schedule(coordinator: Coordinator, cluster: Cluster, checkpoint_seconds: flo
 
 def _folder_name(trial: Trial) -> str:
     return trial.trial_id
+
+
+def _cause_of_death(trial: Trial) -> str:
+    # Not `trial.get_error()`, which looks for a copy of this file that Tune makes only with its snapshots.
+    try:
+        lines = Path(trial.error_file or "").read_text().strip().splitlines()
+    except OSError:
+        return "no cause was given"
+    # Ray explains a kill for memory first, and any other death last.
+    return next((line for line in lines if "low on memory" in line), lines[-1]).strip()[:500]
+
+
+def _remove_folder(trial: Trial) -> None:
+    """Tune makes one for each trial on the driver's node too."""
+    if trial.local_path:
+        shutil.rmtree(trial.local_path, ignore_errors=True)
