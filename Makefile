@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test lint test-cluster test-gpu bench bench-gpu
+.PHONY: install demo test lint test-cluster test-kills test-gpu bench bench-gpu
 
 install: .venv/installed
 
@@ -14,7 +14,7 @@ demo: install
 	$(BIN)/parity run demo
 
 test: install
-	$(BIN)/pytest --numprocesses 2 --dist worksteal -m 'not cluster'
+	$(BIN)/pytest --numprocesses 2 --dist worksteal -m 'not cluster and not soak'
 
 lint: install
 	$(BIN)/ruff check .
@@ -22,8 +22,12 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# Needs root, and the packages that .ci/run installs.
 test-cluster: install
-	$(BIN)/pytest -m cluster
+	$(BIN)/pytest --numprocesses 2 --dist loadfile -rs -m cluster tests/cluster
+
+test-kills: install
+	$(BIN)/pytest --capture=no -m soak tests/system/test_kills.py
 
 bench: install
 	$(BIN)/python -m benchmarks.sweeps
