@@ -58,7 +58,7 @@ class Nodes:
 
     def measure(self) -> forecast.Device:
         """The device of a node that will train. Asking for one is also what makes an autoscaler start the first."""
-        task = ray.remote(forecast.local_device).options(num_gpus=int(self.on_gpus)).remote()
+        task = ray.remote(_local_device).options(num_gpus=int(self.on_gpus)).remote()
         began, told = time.monotonic(), False
         while not ray.wait([task], timeout=0.5)[0]:
             alive, waited = _alive(), time.monotonic() - began
@@ -99,6 +99,11 @@ def survey() -> Nodes:
     if not (on_gpus or wanted):
         log.warning("No node has a GPU, so this sweep trains on CPUs. PARITY_CLUSTER_DEVICE=gpu waits for one.")
     return Nodes(on_gpus, _most_nodes(), int(wait))
+
+
+def _local_device() -> forecast.Device:
+    """Ray takes only a plain function, and not a cached one."""
+    return forecast.local_device()
 
 
 def _alive() -> list[dict[str, float]]:
