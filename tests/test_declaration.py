@@ -96,6 +96,8 @@ def test_values_work_as_people_type_them(typed, clean):
         (["eval_images=101"], [], "even number"),
         (["train_images=51,200"], [], "write 51200"),
         (["model=handcrafted", "encoding=grey"], [], "encoding can't be 'grey'"),
+        (["model=handcrafted", "encoding=raw"], [], "need encoding=handcrafted"),
+        (["model=handcrafted", "precision=mixed"], [], "precision=float32"),
         (["seed"], [], "--set takes a setting and its values"),
         (["seed=5..1"], [], "is empty"),
         ([], ["kernels=9"], "values here are 8, 16, 32, 64, 512"),

@@ -3,7 +3,6 @@
 import torch
 from torch import nn
 
-from parity.errors import UserError
 from parity.models.cnn import he_initialised
 from parity.runs.catalog import SIDE
 from parity.runs.run import Run
@@ -22,8 +21,6 @@ def handcrafted(run: Run) -> nn.Sequential:
     )  # fmt: skip
     if run.init == "he":
         return he_initialised(network)
-    if run.encoding != "handcrafted":
-        raise UserError("the handcrafted weights need encoding=handcrafted; for other encodings set init=he")
 
     level = torch.arange(depth)
     # With pre-attention, the two other channels are all background wherever one holds a patch.

@@ -31,9 +31,8 @@ class Setting:
         try:
             return self.parser(value)
         except ValueError as error:
-            raise UserError(
-                f"{self.name} can't be {getattr(value, '__name__', str(value).strip())!r}: {error}"
-            ) from None
+            typed = getattr(value, "__name__", str(value).strip())
+            raise UserError(f"{self.name} can't be {typed!r}: {error}") from None
 
 
 def integer(least: int, most: int) -> Callable[[Any], int]:

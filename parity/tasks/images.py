@@ -7,7 +7,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from parity.errors import UserError
 from parity.runs.catalog import SIDE
 from parity.runs.run import Run
 from parity.tasks import Batch
@@ -32,8 +31,6 @@ def layouts(patch_size: int) -> Tensor:
 
 def split_patches(patch_size: int, share: float, seed: int) -> tuple[Tensor, int]:
     """For each parity, all its patches in a random order, and how many at the start of each row are withheld."""
-    if not 2 <= patch_size <= 4:
-        raise UserError(f"withheld_patches needs a patch_size from 2 to 4, not {patch_size}: change one of the two")
     count = 2 ** (patch_size**2 - 1)
     words = random_words(key("withheld", patch_size, seed), torch.arange(2 * count))
     return words.view(2, count).argsort(dim=1, stable=True), min(max(round(share * count), 1), count - 1)

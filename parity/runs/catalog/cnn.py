@@ -68,6 +68,12 @@ def _cnn_work(run: Run) -> Work:
     return reduce(Work.plus, layers)
 
 
+def _cnn_conflict(run: Run) -> str | None:
+    if run.withheld_patches and not 2 <= run.patch_size <= 4:
+        return f"withheld_patches needs a patch_size from 2 to 4, not {run.patch_size}: change one of the two"
+    return None
+
+
 def _cnn_label(run: Run) -> str:
     words = []
     if run.conv_layers:
@@ -123,6 +129,7 @@ add(
         ),
         work=_cnn_work,
         label=_cnn_label,
+        conflict=_cnn_conflict,
     )
 )
 
@@ -144,12 +151,21 @@ add(
     )
 )
 
+
+def _handcrafted_conflict(run: Run) -> str | None:
+    if run.init == "handcrafted" and (run.encoding, run.precision) != ("handcrafted", "float32"):
+        return "the handcrafted weights need encoding=handcrafted and precision=float32; for others, set init=he"
+    return None
+
+
 add(
     Model(
         "handcrafted",
         PARITY,
         "parity.models.handcrafted:handcrafted",
         own=(Setting("init", choice(("handcrafted", "he")), "handcrafted", "The paper's weights, or random ones"),),
-        common=DESCENT + with_defaults(IMAGES, encoding="handcrafted"),
+        # The set weights count exactly, with sums in the thousands, and bf16 can't.
+        common=with_defaults(DESCENT, precision="float32") + with_defaults(IMAGES, encoding="handcrafted"),
+        conflict=_handcrafted_conflict,
     )
 )
