@@ -146,7 +146,6 @@ def test_the_seed_alone_chooses_the_withheld_patches():
 
 
 @pytest.mark.parametrize("size", [1, 5])
-def test_patches_that_cannot_be_split_fail_the_run_with_a_reason(size):
-    [result] = train_all(tiny_runs(patch_size=size, withheld_patches=0.25), Engine(CPU)).values()
-    assert result.state == "failed"
-    assert "needs a patch_size from 2 to 4" in result.error
+def test_patches_that_cannot_be_split_are_refused_with_a_reason(size):
+    with pytest.raises(UserError, match="needs a patch_size from 2 to 4"):
+        tiny_runs(patch_size=size, withheld_patches=0.25)
