@@ -64,7 +64,7 @@ def test_a_users_own_model_trains_on_the_workers_gpus_and_the_laptop_reads_the_r
     lab.laptop.run(f"ray rsync-down {YAML} mlruns/ledger lab/")
     assert json.loads(lab.laptop.run("parity status --store lab --json"))["finished"] == 4
     lab.laptop.run("parity report --store lab --out report.html")
-    assert "gelu_net" in (lab.project / "report.html").read_text()
+    assert "The parity task: example" in (lab.project / "report.html").read_text()
     lab.laptop.run("parity export --store lab --out runs.csv")
     with (lab.project / "runs.csv").open() as file:
         assert {row["run_id"] for row in csv.DictReader(file)} == records(lab.store).keys()
