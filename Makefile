@@ -39,4 +39,4 @@ test-gpu:
 	$(GPU_PYTHON) -m pytest tests/gpu
 
 bench-gpu:
-	$(GPU_PYTHON) -m benchmarks.gpu
+	$(GPU_PYTHON) -m benchmarks.steps

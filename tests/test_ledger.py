@@ -5,6 +5,7 @@ import threading
 import pytest
 
 from parity.errors import StoreError, UserError
+from parity.runs.files import checkpoint_steps
 from parity.runs.result import Point, Result
 from parity.store.ledger import Ledger
 from parity.store.lock import claim, has_driver
@@ -98,6 +99,22 @@ def test_a_store_from_a_newer_format_is_refused_and_left_untouched(tmp_path):
     with pytest.raises(StoreError, match="format 99"), claim(Store(tmp_path), "test"):
         pass
     assert [path.name for path in tmp_path.iterdir()] == ["store.json"]
+
+
+def test_a_store_in_a_folder_of_the_users_own_files_touches_none_of_them(tmp_path):
+    theirs = ["drivers/train.json", "paper/intro.draft", "ledger/notes.jsonl", "checkpoints/net.1.pt"]
+    for name in theirs:
+        Store(tmp_path).write(name, b"theirs")
+    with claim(Store(tmp_path), "test"):
+        Ledger(Store(tmp_path)).recover()
+    assert [(tmp_path / name).read_bytes() for name in theirs] == [b"theirs"] * 4
+    assert not checkpoint_steps(Store(tmp_path))
+
+
+@pytest.mark.parametrize("name", ["why?", "My%20Drive"])
+def test_a_folder_that_sqlite_would_misread_is_refused(tmp_path, name):
+    with pytest.raises(StoreError, match="SQLite"):
+        Store(tmp_path / name)
 
 
 def test_a_write_that_fails_leaves_the_old_file(tmp_path):

@@ -39,7 +39,7 @@ class ProgressView:
         now = time.monotonic()
         if not self.began:
             self.began = self.last_line = now
-        share, elapsed = progress.work_done / progress.work, now - self.began
+        share, elapsed = progress.work_done / (progress.work or 1), now - self.began
         # The forecast serves until enough is done for the pace so far to say more.
         left = elapsed * (1 - share) / share if share > 0.02 else self.expected * (1 - share)
         failed = f", {progress.failed:,} failed" if progress.failed else ""

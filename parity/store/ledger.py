@@ -5,6 +5,7 @@ doesn't matter, a reader needs no lock, and a damaged line costs at most one run
 """
 
 import logging
+import re
 import time
 import uuid
 from collections.abc import Iterable
@@ -21,6 +22,7 @@ from parity.store.store import MissingFile, Store
 
 log = logging.getLogger(__name__)
 _FOLDER = "ledger"
+_FILE = re.compile(r"ledger/\d+-[0-9a-f]{8}\.jsonl")
 DAMAGED = "damaged"
 # Once this many files are smaller than this, they are merged, which drops the lines that were superseded.
 _MOST_SMALL_FILES = 32
@@ -164,7 +166,7 @@ class Ledger:
             del self._sizes[name]
 
     def _list(self) -> dict[str, int]:
-        return {name: size for name, size in self.store.sizes(_FOLDER).items() if name.endswith(".jsonl")}
+        return {name: size for name, size in self.store.sizes(_FOLDER).items() if _FILE.fullmatch(name)}
 
     def _read(self, name: str) -> list[Record]:
         try:

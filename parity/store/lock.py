@@ -4,6 +4,7 @@ import json
 import logging
 import os
 import platform
+import re
 import threading
 import time
 import uuid
@@ -38,7 +39,7 @@ def claim(store: Store, purpose: str) -> Iterator[Callable[[], None]]:
     store.identity()
     mine = f"{_FOLDER}/{uuid.uuid4().hex}.json"
     with (_file_lock if store.path else _lease)(store, mine, purpose) as check:
-        for name in set(store.names(_FOLDER)) - {mine}:
+        for name in set(_entries(store)) - {mine}:
             store.delete(name)
         store.create()
         yield check
@@ -68,9 +69,14 @@ def _announce(store: Store, mine: str, purpose: str) -> None:
     store.write(mine, json.dumps(holder).ljust(4096).encode())
 
 
+def _entries(store: Store) -> list[str]:
+    """Only our own names: a store may share its folder with a user's files."""
+    return [name for name in store.names(_FOLDER) if re.fullmatch(rf"{_FOLDER}/[0-9a-f]{{32}}\.json", name)]
+
+
 def _holders(store: Store) -> dict[str, dict[str, Any]]:
     holders = {}
-    for name in store.names(_FOLDER):
+    for name in _entries(store):
         with suppress(MissingFile, ValueError):
             holders[name] = json.loads(store.read(name))
     return holders

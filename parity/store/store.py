@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+import re
 import shutil
 import tempfile
 import time
@@ -52,6 +53,10 @@ class Store:
         if isinstance(self._files, fs.LocalFileSystem):
             self.path = Path(self._root)
             self.location = str(self.path)
+            if re.search(r"\?|%[0-9a-fA-F]{2}", self.location):
+                raise StoreError(
+                    f"SQLite's URIs can't name a folder with ? or a code like %20 in its path: move {self}"
+                )
             if self.path.is_file():
                 raise StoreError(f"the store {self} is a file, not a folder")
 
@@ -86,7 +91,7 @@ class Store:
         if self.identity() is None:
             self.write(_MARKER, json.dumps({"format": FORMAT, "id": uuid.uuid4().hex}).encode())
         if self.path:
-            for draft in self.path.glob(f"*/*{_DRAFT}"):
+            for draft in self.path.glob(f"*/{'[0-9a-f]' * 32}{_DRAFT}"):
                 draft.unlink(missing_ok=True)
 
     def sizes(self, folder: str) -> dict[str, int]:

@@ -109,6 +109,10 @@ def _train(
     return driver.progress.settled
 
 
+def _evals(run: Run) -> int:
+    return len(run.eval_steps) if run.method else 1
+
+
 def _delete_spent_checkpoints(ledger: Ledger) -> None:
     """Call right after a save: a checkpoint may go only once the result that replaces it is safe."""
     for run_id, steps in checkpoint_steps(ledger.store).items():
@@ -136,9 +140,10 @@ class _Driver:
         for run in runs:
             if self.ledger.records[run.id].result.state == "failed":
                 self.ledger.report(run.id, Result())
-            self._reached[run.id] = 0
+            # An interrupted run goes on from about where it had got to.
+            self._reached[run.id] = reached = len(self.ledger.records[run.id].result.curve)
             self.progress.runs += 1
-            self.progress.work += self.queue.capacity.device.seconds(run)
+            self.progress.work += self.queue.capacity.device.seconds(run) * (1 - reached / _evals(run))
         self.queue.add(runs)
 
     def receive(self, job: Job, results: dict[str, Result]) -> None:
@@ -172,7 +177,7 @@ class _Driver:
 
     def _record(self, run: Run, result: Result) -> None:
         self.ledger.report(run.id, result)
-        evals, before = len(run.eval_steps) if run.method else 1, self._reached[run.id]
+        evals, before = _evals(run), self._reached[run.id]
         reached = max(before, len(result.curve)) if result.state == "running" else evals
         self.progress.work_done += self.queue.capacity.device.seconds(run) * (reached - before) / evals
         self._reached[run.id] = reached

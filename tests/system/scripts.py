@@ -31,11 +31,12 @@ import parity
 @parity.optimizer
 class Moody(torch.optim.SGD):
     def step(self):
+        import mood
         self.count = getattr(self, "count", 0) + 1
         lr = self.param_groups[0]["lr"]
         if self.count == 9 and not os.environ.get("MENDED"):
             if lr == 0.01:
-                raise ValueError("a [bold]bad mood")
+                raise ValueError(mood.COMPLAINT)
             if lr == 0.02:
                 torch.empty(2**58)
             if lr == 0.03:

@@ -98,6 +98,7 @@ def test_a_finished_sweep_does_nothing_and_a_widened_one_trains_only_the_new_run
 
 def test_runs_that_raise_exhaust_memory_crash_or_diverge_leave_their_pack_mates_alone(tmp_path, script, monkeypatch):
     store, path = tmp_path / "store", script(scripts.TROUBLED)
+    (tmp_path / "mood.py").write_text("COMPLAINT = 'a [bold]bad mood'")
     output = parity("run", path, "--store", store, code=1).stdout
     found = {(r.settings["optimizer"], r.settings["lr"]): r for r in records(store).values()}
     assert "a [bold]bad mood" in found["Moody", 0.01].result.error and "a [bold]bad mood" in output
@@ -107,7 +108,7 @@ def test_runs_that_raise_exhaust_memory_crash_or_diverge_leave_their_pack_mates_
     assert all(r.result.beats_chance is None for r in found.values() if r.result.state == "failed")
     best = json.loads(parity("status", "--store", store, "--json").stdout)["best"]
     assert [row["state"] for row in best] == ["finished"] * 3
-    assert 'raise ValueError("a' in parity("show", found["Moody", 0.01].run_id[:8], "--store", store).stdout
+    assert "raise ValueError(mood" in parity("show", found["Moody", 0.01].run_id[:8], "--store", store).stdout
     assert_mirrored(store)
 
     monkeypatch.setenv("MENDED", "1")

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import sys
 from collections import deque
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -68,6 +69,9 @@ class PackTrainable(tune.Trainable):
             # Before the assignment is opened, since a user's model imports torch.
             os.environ.update(self.config["environment"].open())
             allocator.keep_freed_memory()
+            # For a model that imports a file beside its script only when it is called.
+            if (folder := self.config["script_folder"].open()) not in sys.path:
+                sys.path.append(folder)
             self._reports = worker.reports(self.config["assignment"].open())
         try:
             report = next(self._reports)
@@ -94,7 +98,7 @@ class _Packs(Searcher):
         job = self.jobs[trial_id] = self.coordinator.queue.take()
         assignment = worker.Assignment(job, self.cluster.files, self.checkpoint_seconds)
         sealed = {"assignment": _Sealed(assignment), "environment": _Sealed(self.cluster.environment)}
-        return {"cpus": job.cpus, "gpus": job.gpus, **sealed}
+        return {"cpus": job.cpus, "gpus": job.gpus, "script_folder": _Sealed(sys.path[0]), **sealed}
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
         """Left to `_Listener`, which is told more."""
