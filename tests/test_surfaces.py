@@ -7,6 +7,7 @@ import torch
 from torch import nn
 
 import parity
+from parity.errors import UserError
 from parity.runs.run import packable
 from parity.tasks import surfaces
 from parity.training.networks import Engine, initial_module
@@ -176,5 +177,5 @@ def test_a_surface_is_learnt_and_a_diverging_mate_does_no_harm():
 
 
 def test_batch_norm_without_batches_says_what_to_set():
-    [result] = train_all(runs(model="mlp", batch_norm=True, train_images=4), Engine(CPU)).values()
-    assert result.state == "failed" and "--set batch_size" in result.error and result.traceback is None
+    with pytest.raises(UserError, match="--set batch_size"):
+        runs(model="mlp", batch_norm=True)

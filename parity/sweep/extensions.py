@@ -1,7 +1,9 @@
 """Decorators that let a script add its own model or optimizer to a sweep."""
 
 import pickle
+import sys
 from collections.abc import Callable
+from pathlib import Path
 from types import ModuleType
 from typing import Any, TypeVar, overload
 
@@ -51,6 +53,12 @@ def optimizer(build: Function) -> Function:
     name = _free_name(build, catalog.OPTIMIZERS)
     catalog.OPTIMIZERS[name] = Optimizer(name, build, code=_Code(build))
     return build
+
+
+def users_folders() -> list[str]:
+    """The entries of the import path that hold the user's modules."""
+    files = [Path(file).resolve() for module in users_modules if (file := getattr(module, "__file__", None))]
+    return [entry for entry in sys.path if any(Path(entry).resolve() == file.parent for file in files)]
 
 
 def _free_name(build: Callable[..., Any], taken: dict[str, Any]) -> str:

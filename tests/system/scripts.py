@@ -17,7 +17,7 @@ def napper(run):
 both = dict(optimizer=["ranger", "adam", "sgd"], batch_size=32, eval_images=64)
 sweep = parity.Sweep(
     "slow",
-    parity.grid(model=napper, lr=[1e-2, 1e-3], train_images=6400, **both)
+    parity.grid(model=napper, lr=[1e-2, 1e-3], train_images=6400, evals=50, **both)
     + parity.grid(conv_layers=[0, 2], lr=[1e-1, 1e-3], train_images=16000, **both),
     follow_up_trials=0,
 )

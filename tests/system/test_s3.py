@@ -79,7 +79,7 @@ def test_a_second_driver_is_refused_and_the_first_goes_on(store, monkeypatch):
 
 def test_a_dead_drivers_lease_is_taken_over_whatever_its_clock_said(store):
     dead = {"purpose": "parity run old", "pid": 1, "host": "gone", "time": time.time() + 9999}
-    store.write("drivers/old.json", json.dumps(dead).encode())
+    store.write(f"drivers/{32 * '0'}.json", json.dumps(dead).encode())
     with lock.claim(store, "new") as check:
         check()
         assert store.names("drivers") == [lock.own_entry(store)]

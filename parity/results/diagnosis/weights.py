@@ -99,22 +99,22 @@ def _train(
 ) -> tuple[StateDict, Result]:
     """Trains for `end` steps, and returns the weights as they were after `wanted`."""
     pack, evaluations = Pack([run], engine), set(run.eval_steps)
-    result, count, most = pack.members[0].result, 1, max(1, 2**13 // run.batch_size)
+    member, count, most = pack.members[0], 1, max(1, 2**13 // run.batch_size)
     state: StateDict = {}
     for stop in sorted(step for step in {*evaluations, wanted, end} if step <= end):
-        while pack.step < stop and not result.done:
+        while pack.step < stop and not member.diverged:
             started = time.perf_counter()
             pack.advance(min(count, stop - pack.step))
             count = min(most, 2 * count) if time.perf_counter() - started < 0.25 else count
             if progress:
                 progress(pack.step)
-        if result.done:
+        if member.diverged:
             break
         if stop == wanted:
             state = pack.networks.state(0)
         if stop in evaluations:
             pack.evaluate()
-    return state, result
+    return state, member.result
 
 
 @contextmanager

@@ -70,8 +70,7 @@ class PackTrainable(tune.Trainable):
             os.environ.update(self.config["environment"].open())
             allocator.keep_freed_memory()
             # For a model that imports a file beside its script only when it is called.
-            if (folder := self.config["script_folder"].open()) not in sys.path:
-                sys.path.append(folder)
+            sys.path += [folder for folder in self.config["folders"].open() if folder not in sys.path]
             self._reports = worker.reports(self.config["assignment"].open())
         try:
             report = next(self._reports)
@@ -98,7 +97,7 @@ class _Packs(Searcher):
         job = self.jobs[trial_id] = self.coordinator.queue.take()
         assignment = worker.Assignment(job, self.cluster.files, self.checkpoint_seconds)
         sealed = {"assignment": _Sealed(assignment), "environment": _Sealed(self.cluster.environment)}
-        return {"cpus": job.cpus, "gpus": job.gpus, "script_folder": _Sealed(sys.path[0]), **sealed}
+        return {"cpus": job.cpus, "gpus": job.gpus, "folders": _Sealed(extensions.users_folders()), **sealed}
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
         """Left to `_Listener`, which is told more."""
