@@ -3,7 +3,6 @@
 python -m benchmarks.commands [RUNS ...]
 """
 
-import os
 import subprocess
 import sys
 import tempfile
@@ -16,11 +15,8 @@ from parity.store.store import Store
 
 def timed(folder: Path, *words: str) -> str:
     started = time.perf_counter()
-    child = subprocess.Popen([sys.executable, "-m", "parity", *words], cwd=folder, stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(child.pid, 0)
-    if status:
-        sys.exit(f"parity {' '.join(words)} failed")
-    return f"{time.perf_counter() - started:.2f} s, {usage.ru_maxrss / 1e3:,.0f} MB"
+    subprocess.run([sys.executable, "-m", "parity", *words], cwd=folder, stdout=subprocess.DEVNULL, check=True)
+    return f"{time.perf_counter() - started:.2f} s"
 
 
 def measure(count: int, folder: Path) -> dict[str, str]:

@@ -2,9 +2,11 @@
 
 import os
 import shutil
+import signal
 import sys
 from collections import deque
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -63,6 +65,11 @@ class PackTrainable(tune.Trainable):
     def reset_config(self, new_config: dict[str, Any]) -> bool:
         self.setup(new_config)
         return True
+
+    def cleanup(self) -> None:
+        # Ray's handler raises wherever the process happens to be as it exits, which prints a traceback.
+        with suppress(ValueError):
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
     def step(self) -> dict[str, Any]:
         if self._reports is None:
