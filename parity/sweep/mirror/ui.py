@@ -5,7 +5,6 @@ import os
 import socket
 import sys
 from typing import NoReturn
-from urllib.parse import quote
 
 from parity.errors import UserError
 from parity.store.ledger import Ledger
@@ -15,8 +14,6 @@ from parity.sweep.mirror.database import local_database
 from parity.sweep.mirror.process import QUIET, mirroring
 
 log = logging.getLogger(__name__)
-# The UI shows no metric until it is asked to.
-_COLUMNS = "metrics.`val_accuracy`,metrics.`test_accuracy`,metrics.`val_loss`,tags.`beats_chance`"
 
 
 def catch_up(store: Store, tracking_uri: str | None) -> None:
@@ -43,7 +40,7 @@ def link(store: Store, tracking_uri: str | None, sweep: str, port: int) -> str:
         raise UserError(f"can't reach MLflow at {without_secrets(tracking_uri or '')}: is its server up?") from error
     root = without_secrets(tracking_uri or "").rstrip("/") if is_server(tracking_uri) else f"http://127.0.0.1:{port}"
     page = f"experiments/{found.experiment_id}/runs" if found else "experiments"
-    return f"{root}/#/{page}?workflowType=machine_learning&selectedColumns={quote(_COLUMNS, safe=',')}"
+    return f"{root}/#/{page}?workflowType=machine_learning"
 
 
 def is_server(tracking_uri: str | None) -> bool:
