@@ -1,11 +1,20 @@
 """Errors that a user can act on. The command line prints them as one line, with no traceback."""
 
 import difflib
+import re
 from collections.abc import Iterable
+
+from parity.printable import printable
+
+_COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*m")
 
 
 class UserError(Exception):
     """Names a cause and, where there is one, the next step."""
+
+    def __str__(self) -> str:
+        # A message often quotes what was typed, or what a user's code raised.
+        return printable(super().__str__())
 
 
 class StoreError(UserError):
@@ -21,6 +30,9 @@ def suggest(word: str, known: Iterable[str]) -> str:
 
 
 def describe(error: BaseException) -> str:
-    """One line for an exception of any kind."""
-    text = " ".join(str(error).split())
-    return text if isinstance(error, UserError) else f"{type(error).__name__}: {text}".removesuffix(": ")
+    """Returns one printable line of bounded length for an exception of any kind."""
+    try:
+        text = " ".join(_COLOUR_CODE.sub("", str(error)).split())
+    except Exception:
+        text = "its message can't be shown"
+    return printable(text if isinstance(error, UserError) else f"{type(error).__name__}: {text}".removesuffix(": "))

@@ -72,7 +72,7 @@ def plan(
     from parity.cli.forewarning import forewarn
     from parity.sweep import forecast
 
-    sweep, runs = select_runs(name, overrides, where, sample)
+    sweep, runs = select_runs(name, overrides, where, sample, store)
     ledger = read_ledger(store)
     todo = [run for run in runs if not ledger.is_done(run)]
     expected = forecast.forecast(todo, forecast.local_device(), devices)
@@ -82,6 +82,7 @@ def plan(
     else:
         display.plan(sweep.name, counts, expected)
         display.warn_if_endless(name, expected)
+    display.warn_if_too_large(expected)
     forewarn(sweep.name, runs, lambda: ledger)
 
 
@@ -105,7 +106,7 @@ def run(
     from parity.sweep.driver import Options, run_sweep
     from parity.sweep.stopping import Stopped
 
-    sweep, runs = select_runs(name, overrides, where, sample)
+    sweep, runs = select_runs(name, overrides, where, sample, store)
     trials = sweep.follow_up_trials if follow_up_trials is None else follow_up_trials
     try:
         forewarn(sweep.name, runs, lambda: read_ledger(store))

@@ -12,6 +12,7 @@ from rich.console import Console
 from rich.table import Column, Table
 
 from parity.cli.terminal import say
+from parity.printable import printable
 from parity.results import phrases
 from parity.results.phrases import plural
 from parity.results.versions import versions
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
 console = Console(markup=False, highlight=False, emoji=False, width=None if sys.stdout.isatty() else 200)
 _UNITS = (("years", 365.25 * 86400), ("days", 86400), ("hours", 3600), ("min", 60))
 _ENDLESS_SECONDS = 14 * 86400
+_LONGEST_TRACEBACK = 20_000
 
 
 def duration(seconds: float) -> str:
@@ -57,10 +59,20 @@ def plan(sweep: str, counts: dict[str, int], expected: "Forecast") -> None:
 def warn_if_endless(sweep: str, expected: "Forecast") -> None:
     if expected.seconds > _ENDLESS_SECONDS:
         say(f"This sweep would take about {duration(expected.seconds)} here. Use more GPUs, or take a slice:")
-        print(
-            f"  parity run {shlex.quote(sweep)} --sample 12 --set train_images=1280 --set eval_images=128 --set evals=2"
-        )
+        budget = "--set train_images=1280 --set eval_images=128 --set evals=2"
+        print(printable(f"  parity run {shlex.quote(sweep)} --sample 12 {budget}"))
         say("--where keeps only some values of a setting, and `parity plan` forecasts any slice.")
+
+
+def warn_if_too_large(expected: "Forecast") -> None:
+    if short := expected.shortage:
+        needed, available = (filesize.decimal(int(size)) for size in (short.needed_bytes, short.available_bytes))
+        say(
+            f"Warning: {plural(short.runs, 'run')} may run out of memory. The largest, {short.largest}, needs about "
+            f"{needed}, and {'a GPU' if short.on_gpu else 'this machine'} has {available}. "
+            "Lower batch_size or the model's size, or leave such runs out with --where.",
+            sys.stderr,
+        )
 
 
 def table(title: str, headers: list[str], rows: list[list[str]], text_columns: int) -> None:
@@ -78,11 +90,11 @@ def whole_table(title: str, headers: list[str], rows: list[list[str]], text_colu
 def _grid(headers: list[str], rows: list[list[str]], text_columns: int) -> Table:
     columns = [
         Column(header, overflow="fold", min_width=8) if number < text_columns else Column(header, justify="right")
-        for number, header in enumerate(headers)
+        for number, header in enumerate(map(printable, headers))
     ]
     grid = Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for row in rows:
-        grid.add_row(*row)
+        grid.add_row(*map(printable, row))
     return grid
 
 
@@ -94,9 +106,10 @@ def next_steps(typed: str, sweep: str, records: list[Record], store: Store | Non
     # Inside a virtual environment that isn't active, the bare name wouldn't be found.
     installed = str(Path(sys.executable).with_name("parity")).removeprefix(f"{Path.cwd()}/")
     program = "parity" if shutil.which("parity") else shlex.quote(installed)
-    print(f"\nCompare runs in the MLflow UI: {program} ui{at}{mirror}")
+    print(printable(f"\nCompare runs in the MLflow UI: {program} ui{at}{mirror}", limit=None))
     if any(record.result.done for record in records):
-        print(f"Ask why a run did or didn't learn:\n  {program} diagnose RUN_ID{script}{at} --out why.html")
+        print("Ask why a run did or didn't learn:")
+        print(printable(f"  {program} diagnose RUN_ID{script}{at} --out why.html", limit=None))
     for other, count in Counter(record.sweeps[0] for record in records if record.sweeps[0] != sweep).items():
         say(f"MLflow lists {count:,} of these runs under {other}, the sweep that trained them.")
 
@@ -126,4 +139,4 @@ def one_run(record: Record, store: Store) -> None:
         ]
         table("Curve", ["images", "train_loss", "val_loss", "val_accuracy"], rows, 0)
     if result.error:
-        print(f"\n{result.traceback or result.error}")
+        print(f"\n{printable(result.traceback or result.error, _LONGEST_TRACEBACK)}")

@@ -42,6 +42,7 @@ class ProgressView:
         self.expected = expected.seconds
         say(f"{plural(todo, 'run')} to train: {display.cost(expected)}.")
         display.warn_if_endless(self.sweep, expected)
+        display.warn_if_too_large(expected)
         if display.console.is_interactive:
             self.bar.start()
 

@@ -5,6 +5,7 @@ from collections import Counter
 
 from parity.cli.display import percent, table
 from parity.cli.terminal import say
+from parity.printable import printable
 from parity.results import summary
 from parity.results.phrases import plural
 from parity.results.versions import NAMED_BY, current_code, versions
@@ -34,7 +35,7 @@ def summarise(title: str, records: list[Record], ledger: Ledger) -> None:
     if failures:
         say("\nFailed runs are no evidence. `parity run` tries again those that are still in its sweep:")
     for error, count in Counter(record.result.error for record in failures).most_common(_BEST):
-        say(f"  {count:,} × {str(error)[:400]} (parity show {examples[error].run_id[:8]})")
+        say(f"  {count:,} × {printable(str(error), 400)} (parity show {examples[error].run_id[:8]})")
 
 
 def _best(label: str, group: list[Record]) -> None:

@@ -20,7 +20,9 @@ _COLUMNS_HELP = "Settings and scores. By default, the settings that vary, val_ac
 def table(
     name: OptionalSweep = None,
     columns: Annotated[list[str] | None, Option(metavar="A,B", help=_COLUMNS_HELP)] = None,
-    across: Annotated[str | None, Option(metavar="SETTING", help="Put this setting's values side by side.")] = None,
+    across: Annotated[
+        list[str] | None, Option(metavar="SETTING", help="Put this setting's values side by side.")
+    ] = None,
     digits: Annotated[int | None, Option(metavar="N", min=0, max=15, help="Decimals in each score.")] = None,
     out: Annotated[Path | None, Option(metavar="FILE.tex", help="Write LaTeX, and don't print the table.")] = None,
     store: StoreAt = DEFAULT_STORE,
@@ -37,12 +39,14 @@ def table(
 
     if out and out.suffix.lower() != ".tex":
         raise UserError(f"the table is LaTeX, and {out} isn't named so: end its name in .tex, or use `parity export`")
+    if across and len(set(across)) > 1:
+        raise UserError(f"--across takes one setting, not {' and '.join(across)}: the others go in --columns")
     ledger = read_ledger(store)
     title, records = select_records(ledger, name, overrides, where, sample, current)
     if not records or not ledger.records:
         raise empty_store(ledger)
     chosen = [word.strip() for words in columns or [] for word in words.split(",") if word.strip()]
-    found = over_seeds(records, chosen, across, digits)
+    found = over_seeds(records, chosen, across[0] if across else None, digits)
     if out:
         numeric = [place >= found.setting_columns for place in range(len(found.header))]
         notes = map(latex.comment, ["Needs \\usepackage{booktabs}.", *found.legend, *found.cautions])

@@ -5,10 +5,19 @@ import sys
 import textwrap
 from typing import TextIO
 
+from parity.printable import LONGEST_LINE, printable
+
+# Room for a whole error and the sentence around it.
+_LONGEST_LINE = 2 * LONGEST_LINE
+
 
 def say(text: str, file: TextIO | None = None, indent: int = 0) -> None:
-    """Folds between words on a terminal. A log file keeps each line whole, for grep."""
+    """Folds between words on a terminal. A log file keeps each line whole, for grep.
+
+    Control codes are spelt out, and a huge line is cut short.
+    """
     file = file or sys.stdout
+    text = "\n".join(printable(line, _LONGEST_LINE) for line in text.split("\n"))
     if file.isatty():
         text = "\n".join(_folded(line, indent or 4 * line.startswith(" ")) for line in text.split("\n"))
     print(text, file=file, flush=True)

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable, Sequence
 
+from parity.printable import printable
+
 _ESCAPES = str.maketrans(
     {sign: f"\\{sign}" for sign in "&%$#_{}"}
     # At the start of a row, these would be read as options of the line break before it.
@@ -27,4 +29,4 @@ def _row(cells: Sequence[str]) -> str:
 
 
 def _one_line(text: str) -> str:
-    return " ".join(text.split())
+    return printable(" ".join(text.split()))

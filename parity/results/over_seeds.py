@@ -11,7 +11,8 @@ from parity.results import export
 from parity.results.phrases import percent
 from parity.results.versions import NAMED_BY
 from parity.runs.catalog import MODELS
-from parity.runs.settings import bare, show
+from parity.runs.names import find_name
+from parity.runs.settings import show
 from parity.store.ledger import Record
 
 MISSING = "–"
@@ -42,9 +43,14 @@ def over_seeds(records: list[Record], chosen: Sequence[str], across: str | None,
     if not runs:
         raise UserError("these runs are all follow-ups, and `parity status` scores those: name a sweep's own runs")
     exported = export.columns(runs)
-    settings = list(dict.fromkeys(name for run in runs for name in run.settings))
-    values = {name: [run.settings.get(name) for run in runs] for name in settings}
-    known_scores = [name for name in exported if name not in values and _is_score(name, exported[name])]
+    held = dict.fromkeys(name for run in runs for name in run.settings)
+    # The export's name for each setting, which differs where a user's setting has the name of a result.
+    renamed = export.setting_columns(held)
+    known_scores = [name for name in exported if name not in renamed.values() and _is_score(name, exported[name])]
+    values = {
+        renamed[name] if name in known_scores else name: [run.settings.get(name) for run in runs] for name in held
+    }
+    settings = list(values)
 
     across = across and _proper(across, settings, "setting")
     names = list(dict.fromkeys(_proper(word, [*settings, *known_scores], "column") for word in chosen))
@@ -54,8 +60,8 @@ def over_seeds(records: list[Record], chosen: Sequence[str], across: str | None,
     labels = labels or [name for name in varying if name != across and not _goes_with_its_name(name, values)]
 
     cells: dict[tuple[Any, ...], dict[Any, list[int]]] = defaultdict(lambda: defaultdict(list))
-    for place, run in enumerate(runs):
-        cells[tuple(map(run.settings.get, labels))][across and run.settings.get(across)].append(place)
+    for place in range(len(runs)):
+        cells[tuple(values[name][place] for name in labels)][across and values[across][place]].append(place)
     for row in cells.values():
         for places in row.values():
             _refuse_to_pool(places, varying, values)
@@ -100,9 +106,8 @@ def _is_share(name: str) -> bool:
 
 
 def _proper(word: str, known: list[str], kind: str) -> str:
-    for name in known:
-        if bare(name) == bare(word):
-            return name
+    if name := find_name(word, known) or find_name(f"setting_{word}", known):
+        return name
     raise UserError(f"these runs have no {kind} {word!r}: {suggest(word, known)}")
 
 

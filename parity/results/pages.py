@@ -2,6 +2,7 @@
 
 import base64
 import io
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -15,6 +16,7 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from parity.errors import UserError
+from parity.printable import printable
 from parity.results.output import replacing
 from parity.runs.version import code_version
 
@@ -23,6 +25,7 @@ COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#0
 GREY = "#8a8f98"
 # Inches: the width of the page's text.
 WIDTH = 10.0
+_DATA_URI = re.compile(r"data:[^,]+;base64,")
 _STYLE: dict[Any, Any] = {
     "font.size": 9.5,
     "axes.titlesize": 10,
@@ -62,7 +65,7 @@ def data_uri(content: bytes, kind: str) -> str:
 
 def literal(text: str) -> str:
     """A user's text for a figure, where matplotlib would read what stands between dollar signs as maths."""
-    return text.replace("$", r"\$")
+    return printable(text).replace("$", r"\$")
 
 
 def check_page_name(path: Path) -> None:
@@ -76,7 +79,12 @@ def write_page(path: Path, template: str, /, **context: Any) -> None:
     check_page_name(path)
     page = _templates().get_template(template).render(version=code_version(), **context)
     with replacing(path) as draft:
-        draft.write_text(page, encoding="utf-8")
+        draft.write_text(printable(page, limit=None), encoding="utf-8")
+
+
+def _shortened(value: object) -> object:
+    """Bounds each text that a template shows. Pictures, downloads and finished markup stay whole."""
+    return printable(value) if type(value) is str and not _DATA_URI.match(value) else value
 
 
 @cache
@@ -84,6 +92,7 @@ def _templates() -> jinja2.Environment:
     return jinja2.Environment(
         loader=jinja2.PackageLoader("parity.results"),
         autoescape=True,
+        finalize=_shortened,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,

@@ -1,13 +1,13 @@
 """The records that `status` and `export` speak of."""
 
-from contextlib import suppress
-
 from parity.errors import UserError
-from parity.runs.catalog import MODELS
+from parity.runs.catalog import DESCENT, IMAGES, MODELS, OPTIMIZERS
+from parity.runs.names import find_name
 from parity.runs.result import Result
-from parity.runs.settings import bare, show
+from parity.runs.settings import Setting, Value, choice, setting_like
 from parity.store.ledger import Ledger, Record
-from parity.sweep.declaration import Axes, Sweep, find_setting, nothing_matches, wanted_values
+from parity.sweep.declaration import Axes, Sweep, by_setting, find_setting
+from parity.sweep.matching import matching_values
 from parity.sweep.selection import Selection
 
 
@@ -32,24 +32,41 @@ def records_in_scope(ledger: Ledger, sweep: Sweep | str | None, selection: Selec
 
 
 def _filtered(records: list[Record], where: Axes) -> list[Record]:
-    for typed, values in where.items() if records else ():
-        models = {record.settings["model"] for record in records}
-        present = {setting for record in records for setting in record.settings}
-        name = next((s for s in present if bare(s) == bare(typed)), None) or find_setting(typed, MODELS.values())
-        held = dict.fromkeys(record.settings[name] for record in records if name in record.settings)
-        # A user's model, optimizer or setting is known here only by what the ledger holds.
-        wanted = {value for value in held for word in values if _same(value, word)}
-        unmatched = [word for word in values if not any(_same(value, word) for value in wanted)]
-        if unmatched:
-            wanted |= wanted_values(name, unmatched, [MODELS[model] for model in models & MODELS.keys()])
-        records = [record for record in records if record.settings.get(name) in wanted]
-        if not records:
-            raise nothing_matches(name, values, held)
+    if not (records and where):
+        return records
+    names = sorted({name for record in records for name in record.settings})
+    axes = by_setting(where, lambda typed: find_name(typed, names) or find_setting(typed, MODELS.values()))
+    for name, values in axes.items():
+        # The type is part of a key because True equals 1, and an edit may have changed a setting's type.
+        keys = [(r.settings["model"], type(r.settings.get(name)), r.settings.get(name)) for r in records]
+        held: dict[tuple[str, type], list[Value]] = {}
+        for model, kind, value in dict.fromkeys(keys):
+            if value is not None:
+                held.setdefault((model, kind), []).append(value)
+        readers = _readers(name, held)
+        present: dict[Setting, list[Value]] = {}
+        for group, setting in readers.items():
+            present.setdefault(setting, []).extend(held[group])
+        kept = matching_values(name, values, present)
+        wanted = {(*group, value) for group, setting in readers.items() for value in kept[setting]}
+        records = [record for record, key in zip(records, keys, strict=True) if key in wanted]
     return records
 
 
-def _same(value: bool | int | float | str, word: object) -> bool:
-    if not isinstance(value, str):
-        with suppress(ValueError):
-            return value == float(str(word))
-    return bare(show(value)) == bare(word)
+def _readers(name: str, held: dict[tuple[str, type], list[Value]]) -> dict[tuple[str, type], Setting]:
+    """Returns the setting that reads typed values, for each model and type of value in the ledger.
+
+    A user's model, optimizer or setting is known here only by what the ledger holds.
+    """
+    if name in ("model", "optimizer"):
+        used = {str(value) for values in held.values() for value in values}
+        known = used | set(MODELS if name == "model" else OPTIMIZERS)
+        return dict.fromkeys(held, Setting(name, choice(sorted(known)), None))
+    common = {setting.name: setting for setting in DESCENT + IMAGES}
+    readers = {}
+    for (model, kind), values in held.items():
+        settings = MODELS[model].settings if model in MODELS and not MODELS[model].code else common
+        # In place of the unknown default: the text with the most commas, or else the smallest number.
+        example = min(values, key=lambda value: -value.count(",") if isinstance(value, str) else abs(value))
+        readers[model, kind] = settings.get(name) or setting_like(name, example)
+    return readers

@@ -1,6 +1,8 @@
 """Settings, and how their values are read from what people type."""
 
 import math
+import numbers
+import os
 import re
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
@@ -8,6 +10,9 @@ from decimal import Decimal, InvalidOperation
 from typing import Any
 
 from parity.errors import UserError, suggest
+from parity.printable import printable
+from parity.runs.names import bare as bare
+from parity.runs.names import caseless, find_name
 
 Value = bool | int | float | str
 Parser = Callable[[Any], Value]
@@ -27,26 +32,49 @@ class Setting:
     # The values that a follow-up may try around a given one: choices, or for floats the ends of a range.
     nearby: Callable[[Any], list[Any]] | None = None
 
+    @property
+    def is_text(self) -> bool:
+        """Says whether this is a user's setting that takes any text."""
+        return self.parser is text
+
     def parse(self, value: object) -> Value:
         try:
             return self.parser(value)
         except ValueError as error:
-            typed = getattr(value, "__name__", str(value).strip())
-            raise UserError(f"{self.name} can't be {typed!r}: {error}") from None
+            typed = printable(repr(getattr(value, "__name__", str(value).strip())), 200)
+            advice = _advice(value) if isinstance(value, str) else ""
+            raise UserError(f"{self.name} can't be {typed}: {error}{advice}") from None
+
+
+def _advice(typed: str) -> str:
+    """Returns the end of a message, for the usual ways of writing numbers that aren't read."""
+    spelt = caseless(typed)
+    if span := re.fullmatch(r"(\d+)\s*(?:-|:|to|\.{3}|\u2026)\s*(\d+)", spelt):
+        return f"; --set and --where take a span as {span[1]}..{span[2]}"
+    if re.fullmatch(r"-?[1-9]\d{0,2}([,.'\u2019\s]\d{3})+", spelt):
+        return "; write a number without marks between its thousands"
+    return "; write decimals after a point" if re.fullmatch(r"-?\d+,\d+", spelt) else ""
+
+
+def read_number(value: Any) -> Decimal | None:
+    """Reads 100000, 100_000, 1e5, 100k and 0.1m alike. Returns None for anything but a finite number."""
+    try:
+        number = Decimal(re.sub("m$", "e6", re.sub("k$", "e3", caseless(str(value)))))
+    except InvalidOperation:
+        return None
+    return number if number.is_finite() else None
 
 
 def integer(least: int, most: int) -> Callable[[Any], int]:
-    """Reads 100000, 100_000, 1e5 and 100k alike."""
+    """Returns a parser of the whole numbers from `least` to `most`."""
 
     def parse(value: Any) -> int:
-        spelt = str(value).strip().lower()
-        try:
-            number = Decimal(re.sub("m$", "e6", re.sub("k$", "e3", spelt)))
-            if least <= number <= most and number == int(number):
-                return int(number)
-        except InvalidOperation:
-            pass
-        raise ValueError(f"it takes a whole number from {least:,} to {most:,}")
+        number = read_number(value)
+        # Much of the world writes a hundred thousand as 100.000.
+        grouped = isinstance(value, str) and re.fullmatch(r"\s*\D?[1-9]\d{0,2}\.000\s*", value)
+        if number is None or grouped or not least <= number <= most or number != int(number):
+            raise ValueError(f"it takes a whole number from {least:,} to {most:,}")
+        return int(number)
 
     return parse
 
@@ -60,11 +88,9 @@ def whole(value: Any) -> int:
 
 
 def real(value: Any) -> float:
-    try:
-        number = float(str(value))
-    except ValueError:
-        number = math.nan
-    if not math.isfinite(number):
+    # Beside a fraction, m may as well mean milli as million.
+    exact = None if caseless(str(value)).endswith("m") else read_number(value)
+    if exact is None or not math.isfinite(number := float(exact)) or (exact and not number):
         raise ValueError("it takes a number, such as 0.001 or 1e-3")
     # Read from its text, so that a float32 0.001 is 0.001 too. 0.1**3 and 1e-3 differ in their last bit, and must
     # name the same run. Adding 0.0 turns -0.0 into 0.0.
@@ -86,28 +112,43 @@ def flag(value: Any) -> bool:
 
 
 def text(value: Any) -> str:
-    return str(value).strip()
+    # Anything else would reach the user's model as its repr, which may even hold an address.
+    if not isinstance(value, str | numbers.Number | os.PathLike):
+        raise ValueError("it takes text, as its default is text")
+    # The first keeps the value of a member of an Enum of strings, where str() would give its name.
+    spelt = str.strip(value) if isinstance(value, str) else str(value)
+    if re.search("[\ud800-\udfff]", spelt):
+        raise ValueError("it holds bytes that aren't UTF-8")
+    return spelt
 
 
-def bare(name: object) -> str:
-    """A name without case or punctuation, so that ResNet-18 finds resnet18."""
-    return re.sub(r"[\s_-]", "", str(name).casefold())
+def setting_like(name: str, default: object) -> Setting:
+    """Returns a user's setting, which takes values of the same type as its default."""
+    match default:
+        case bool():
+            return Setting(name, flag, default)
+        case int():
+            return Setting(name, whole, default, nearby=half_to_double)
+        case float():
+            return Setting(name, real, default)
+        case str():
+            return Setting(name, text, default)
+    raise UserError(f"the default of {name} must be a number, a string or a boolean, not {default!r}")
 
 
 def choice(names: Collection[str]) -> Callable[[Any], str]:
     """One of `names`, which may be a registry that grows later. A registered function stands for its name."""
 
     def parse(value: Any) -> str:
-        word = str(value)
+        if not callable(value):
+            if (found := find_name(str(value), names)) is None:
+                raise ValueError(suggest(str(value), names))
+            return found
         for name in names:
-            if bare(name) == bare(word) and not callable(value):
-                return name
             # By identity: a user's own class named Ranger must not be taken for ours.
             if isinstance(names, dict) and names[name].build is value:
                 return name
-        if callable(value):
-            raise ValueError("decorate it with @parity.model or @parity.optimizer, under a name of its own")
-        raise ValueError(suggest(word, names))
+        raise ValueError("decorate it with @parity.model or @parity.optimizer, under a name of its own")
 
     return parse
 

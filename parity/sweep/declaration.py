@@ -3,16 +3,18 @@
 import itertools
 import math
 import numbers
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from parity.errors import UserError, suggest
 from parity.runs.catalog import MODEL, MODELS, OPTIMIZERS, make_run
-from parity.runs.run import Model, Run, Settings
-from parity.runs.settings import Setting, Value, bare, show
+from parity.runs.names import bare, find_name
+from parity.runs.run import Model, Run, Settings, without
+from parity.runs.settings import Setting, Value
+from parity.sweep.matching import matching_values
+from parity.sweep.typed import MAX_RUNS, each_value
 
-MAX_RUNS = 2_000_000
 Axes = Mapping[str, Sequence[Any]]
 
 
@@ -27,8 +29,10 @@ class Grid:
 
     def set(self, **settings: Any) -> "Grid":
         """The same grid with these settings replaced or added."""
+        _refuse_repeats(settings)
         axes = {"model" if bare(name) == "model" else name: _axis(name, values) for name, values in settings.items()}
-        return Grid(tuple({**product, **axes} for product in self.products))
+        # The new axes come last, so that they also replace those that were given under another spelling.
+        return Grid(tuple(without(dict(product), axes) | axes for product in self.products))
 
 
 def grid(**settings: Any) -> Grid:
@@ -40,8 +44,18 @@ def grid(**settings: Any) -> Grid:
     return Grid(({},)).set(**settings)
 
 
+def _refuse_repeats(names: Iterable[str]) -> None:
+    """Refuses two spellings of one setting. Two settings of a user's model may be spelt almost alike."""
+    for first, second in itertools.combinations(names, 2):
+        if bare(first) == bare(second) and not {first, second} <= set(_setting_names(MODELS.values())):
+            raise UserError(f"{first} and {second} are one setting, given twice: put its values in one list")
+
+
 def _axis(name: str, values: Any) -> Sequence[Any]:
-    if isinstance(values, str | numbers.Number) or not isinstance(values, Iterable):
+    # An array or a tensor with no dimensions claims to be iterable, and isn't.
+    if getattr(values, "ndim", None) == 0:
+        return [values]
+    if isinstance(values, str | bytes | Mapping | numbers.Number) or not isinstance(values, Iterable):
         return [values]
     axis = values if isinstance(values, range) else list(itertools.islice(values, MAX_RUNS + 1))
     if not axis:
@@ -51,13 +65,24 @@ def _axis(name: str, values: Any) -> Sequence[Any]:
     return axis
 
 
+def _setting_names(models: Iterable[Model]) -> list[str]:
+    return list(dict.fromkeys(["model", *(setting for model in models for setting in model.settings)]))
+
+
+def by_setting(typed: Axes, resolve: Callable[[str], str]) -> dict[str, list[Any]]:
+    """Returns options under their settings' proper names. Two spellings of one setting get the values of both."""
+    axes: dict[str, list[Any]] = {}
+    for name, values in typed.items():
+        axes.setdefault(resolve(name), []).extend(_axis(name, values))
+    return axes
+
+
 def find_setting(name: str, models: Iterable[Model]) -> str:
     """The proper spelling of a setting that at least one of these models has."""
-    known = dict.fromkeys(["model", *(setting for model in models for setting in model.settings)])
-    for proper in known:
-        if bare(proper) == bare(name):
-            return proper
-    owners = [model.name for model in MODELS.values() if name in model.settings]
+    known = _setting_names(models)
+    if proper := find_name(name, known):
+        return proper
+    owners = [model.name for model in MODELS.values() if bare(name) in map(bare, model.settings)]
     if owners:
         raise UserError(f"no model in this sweep has the setting {name}; it belongs to {', '.join(owners[:4])}")
     raise UserError(f"there is no setting {name!r}: {suggest(name, known)}")
@@ -75,6 +100,8 @@ class Sweep:
     def __post_init__(self) -> None:
         if not isinstance(self.name, str) or not self.name.strip() or len(self.name) > 200:
             raise UserError("a sweep needs a name of 1 to 200 characters")
+        if self.name.encode(errors="replace").decode() != self.name:
+            raise UserError(f"the sweep's name {self.name!r} holds bytes that aren't UTF-8")
         if not isinstance(self.grid, Grid):
             raise UserError('a sweep takes a grid, as in Sweep("mine", grid(lr=[0.1, 0.01]))')
         if not isinstance(self.follow_up_trials, numbers.Integral) or self.follow_up_trials < 0:
@@ -84,8 +111,8 @@ class Sweep:
         """The distinct runs, after `overrides` replace settings and `where` keeps only some values."""
         blocks = list(self._blocks(overrides or {}))
         models = {model for model, _ in blocks}
-        for name, values in (where or {}).items():
-            blocks = _narrowed(blocks, find_setting(name, models), values)
+        for name, wanted in by_setting(where or {}, lambda name: find_setting(name, models)).items():
+            blocks = _narrowed(blocks, name, wanted)
         count = sum(math.prod(map(len, axes.values())) for _, axes in blocks)
         if count > MAX_RUNS:
             raise UserError(f"this sweep has {count:,} runs and the limit is {MAX_RUNS:,}: narrow it with --where")
@@ -107,24 +134,42 @@ class Sweep:
 
     def _blocks(self, overrides: Axes) -> Iterator[tuple[Model, dict[str, list[Value]]]]:
         """Products in which every axis applies, so that runs can be counted before any is made."""
-        chosen = next((values for name, values in overrides.items() if bare(name) == "model"), None)
-        models = [_parsed(MODEL, chosen or product.get("model", [MODEL.default])) for product in self.grid.products]
-        everyone = [MODELS[str(name)] for names in models for name in names]
-        changes = {find_setting(name, everyone): _axis(name, values) for name, values in overrides.items()}
+        chosen = [value for name, values in overrides.items() if bare(name) == "model" for value in _axis(name, values)]
+        declared = [_models(product.get("model", [MODEL.default])) for product in self.grid.products]
+        models = [self._replaced(own, _models(chosen)) for own in declared] if chosen else declared
+        everyone = list(itertools.chain(*models))
+        changes = by_setting(overrides, lambda name: find_setting(name, everyone))
+        # A product whose model was replaced may declare settings that the new model lacks.
+        owners = list(MODELS.values()) if chosen else everyone
         seen = set()
-        for product, names in zip(self.grid.products, models, strict=True):
-            # A product whose model was replaced may declare settings that the new model lacks.
-            owners = MODELS.values() if chosen else everyone
-            given = {find_setting(name, owners): values for name, values in product.items()} | changes
-            for model in (MODELS[str(name)] for name in names):
+        for product, own, used in zip(self.grid.products, declared, models, strict=True):
+            known = _setting_names(own)
+            given = {find_name(name, known) or find_setting(name, owners): values for name, values in product.items()}
+            given |= changes
+            for model in used:
                 for axes in _applicable(model, given):
                     if (key := tuple((name, tuple(axis)) for name, axis in axes.items())) not in seen:
                         seen.add(key)
                         yield model, axes
 
+    def _replaced(self, declared: list[Model], chosen: list[Model]) -> list[Model]:
+        """Returns the `chosen` models, unless one would put results on another task under this sweep's name."""
+        for model in chosen:
+            if model.task.name not in {other.task.name for other in declared}:
+                raise UserError(
+                    f"the model {model.name} trains on the {model.task.name} task, and can't replace "
+                    f"{declared[0].name}, which {self.name} trains on the {declared[0].task.name} task: "
+                    "choose a model of that task, or another sweep"
+                )
+        return chosen
+
+
+def _models(values: Sequence[Any]) -> list[Model]:
+    return [MODELS[str(name)] for name in _parsed(MODEL, values)]
+
 
 def _parsed(setting: Setting, values: Sequence[Any]) -> list[Value]:
-    return list(dict.fromkeys(map(setting.parse, values)))
+    return list(dict.fromkeys(map(setting.parse, each_value(setting, values))))
 
 
 def _applicable(model: Model, given: Axes) -> Iterator[dict[str, list[Value]]]:
@@ -145,34 +190,17 @@ def _applicable(model: Model, given: Axes) -> Iterator[dict[str, list[Value]]]:
         yield block
 
 
-def wanted_values(name: str, values: Sequence[Any], models: Iterable[Model]) -> set[Value]:
-    """`values` as any of these models reads them. Models can differ in the values that a setting takes."""
-    settings = {MODEL} if name == "model" else {model.settings[name] for model in models if name in model.settings}
-    wanted = set()
-    for value in _axis(name, values):
-        readings, errors = [], []
-        for setting in settings:
-            try:
-                readings.append(setting.parse(value))
-            except UserError as error:
-                errors.append(error)
-        if errors and not readings:
-            raise errors[0]
-        wanted.update(readings)
-    return wanted
-
-
-def nothing_matches(name: str, values: Sequence[Any], present: Iterable[Value]) -> UserError:
-    listed = ", ".join(map(show, itertools.islice(dict.fromkeys(present), 12)))
-    hint = f"the values here are {listed}, and --set adds others" if listed else "it applies to none of them"
-    return UserError(f"no run has {name}={','.join(map(str, values[:12]))}: {hint}")
-
-
 def _narrowed(
     blocks: list[tuple[Model, dict[str, list[Value]]]], name: str, values: Sequence[Any]
 ) -> list[tuple[Model, dict[str, list[Value]]]]:
-    wanted = wanted_values(name, values, {model for model, _ in blocks})
-    kept = [(model, {**axes, name: [v for v in axes.get(name, []) if v in wanted]}) for model, axes in blocks]
-    if not any(axes[name] for _, axes in kept):
-        raise nothing_matches(name, values, (value for _, axes in blocks for value in axes.get(name, [])))
-    return [(model, axes) for model, axes in kept if axes[name]]
+    """Returns the blocks with only these values of one setting, and without those that have none of them."""
+    having = [(model.settings.get(name, MODEL), model, axes) for model, axes in blocks if name in axes]
+    present: dict[Setting, list[Value]] = {}
+    for setting, _, axes in having:
+        present.setdefault(setting, []).extend(axes[name])
+    kept = matching_values(name, values, present)
+    return [
+        (model, {**axes, name: axis})
+        for setting, model, axes in having
+        if (axis := [value for value in axes[name] if value in kept[setting]])
+    ]

@@ -3,12 +3,15 @@
 import glob
 import json
 import logging
+import math
 import os
 import subprocess
 import sys
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import cache
 from importlib.metadata import version
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import psutil
@@ -97,6 +100,16 @@ def local_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else psutil.cpu_count() or 1
 
 
+def local_memory() -> float:
+    """Returns the bytes of memory that this machine has, or the limit of the container that this process is in."""
+    limits = [psutil.virtual_memory().total]
+    for file in ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"):
+        # A container without a limit has the word "max" there.
+        with suppress(OSError, ValueError):
+            limits.append(int(Path(file).read_text()))
+    return min(limits)
+
+
 @cache
 def local_device() -> Device:
     """Measured once, in another process, so that this one loads no torch and holds no GPU memory."""
@@ -119,6 +132,17 @@ def local_device() -> Device:
 
 
 @dataclass(frozen=True)
+class Shortage:
+    """The number of runs that are forecast not to fit in memory, and the name and needs of the largest."""
+
+    runs: int
+    largest: str
+    needed_bytes: float
+    available_bytes: float
+    on_gpu: bool
+
+
+@dataclass(frozen=True)
 class Forecast:
     device: str
     devices: int
@@ -129,12 +153,14 @@ class Forecast:
     # What stays in the store, and what checkpoints add at most while the sweep runs.
     disk_bytes: float
     checkpoint_bytes: float
+    shortage: Shortage | None = None
 
 
 def forecast(runs: list[Run], device: Device, devices: int | None = None) -> Forecast:
     devices = devices or device.gpus or local_cores()
     total = longest = hungriest = heaviest = disk = 0.0
-    for pack in packable(runs):
+    packs = packable(runs)
+    for pack in packs:
         run = pack[0]
         each = device.seconds(run)
         total, longest = total + each * len(pack), max(longest, each)
@@ -142,7 +168,23 @@ def forecast(runs: list[Run], device: Device, devices: int | None = None) -> For
         disk += len(pack) * (_BYTES_PER_RUN + _BYTES_PER_EVAL * run.settings.get("evals", 1))
     seconds = max(total / devices, longest) + _START_SECONDS if runs else 0.0
     # Weights and three optimizer buffers, twice while a new checkpoint replaces the old.
-    return Forecast(device.name, devices, total, seconds, hungriest, disk, 2 * 16 * heaviest * min(devices, len(runs)))
+    checkpoints = 2 * 16 * heaviest * min(devices, len(runs))
+    return Forecast(device.name, devices, total, seconds, hungriest, disk, checkpoints, _shortage(packs, device))
+
+
+def _shortage(packs: list[list[Run]], device: Device) -> Shortage | None:
+    # This machine's memory says nothing about that of a cluster's nodes.
+    host = math.inf if cluster_address() else local_memory()
+    found = []
+    for pack in packs:
+        run = pack[0]
+        on_gpu = bool(device.gpus and run.method)
+        needed, available = (memory(run), device.gpu_memory) if on_gpu else (WORKER_BYTES + memory(run), host)
+        if needed > available:
+            found.append(Shortage(len(pack), run.name, needed, available, on_gpu))
+    if not found:
+        return None
+    return replace(max(found, key=lambda one: one.needed_bytes), runs=sum(one.runs for one in found))
 
 
 def cluster_address() -> str | None:

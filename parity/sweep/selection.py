@@ -1,6 +1,5 @@
 """Which runs a command means: a sweep, and the options `--set`, `--where` and `--sample`."""
 
-import re
 from collections import Counter, deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -8,8 +7,8 @@ from typing import Any
 
 from parity.errors import UserError
 from parity.runs.run import Run, digest
-from parity.runs.settings import bare
-from parity.sweep.declaration import MAX_RUNS, Axes, Sweep
+from parity.sweep.declaration import Axes, Sweep
+from parity.sweep.typed import Typed
 
 # Each pick of a sample is the best of this many candidates.
 _CANDIDATES = 48
@@ -37,32 +36,13 @@ class Selection:
 
 def _assignments(option: str, words: Sequence[str]) -> Axes:
     """Reads name=a,b,c. A setting that is named twice gets the values of both."""
-    axes: dict[str, list[Any]] = {}
+    axes: dict[str, list[Typed]] = {}
     for word in words:
         name, equals, text = (part.strip() for part in word.partition("="))
-        values = [value.strip().strip("'\"") for value in text.strip("[]() ").split(",") if value.strip()]
-        if not (name and equals and values):
+        if not (name and equals and text.strip(", ")):
             raise UserError(f"{option} takes a setting and its values, as in kernels=8,16, not {word!r}")
-        if bare(name) in ("trainimages", "evalimages", "trainset") and re.fullmatch(r"\d{1,3}(,\d{3})+", text):
-            one = text.replace(",", "")
-            raise UserError(f"{name}={text} could be one number or several: write {one}, or repeat {option} for each")
-        name = next((other for other in axes if bare(other) == bare(name)), name)
-        for value in values:
-            axes.setdefault(name, []).extend(_span(name, value))
+        axes.setdefault(name, []).append(Typed(text))
     return axes
-
-
-def _span(name: str, value: str) -> Sequence[Any]:
-    """0..4 stands for 0,1,2,3,4."""
-    ends = re.fullmatch(r"(\d{1,18})\s*\.\.\s*(\d{1,18})", value)
-    if not ends:
-        return [value]
-    span = range(int(ends[1]), int(ends[2]) + 1)
-    if not span:
-        raise UserError(f"{name}={value} is empty: write the lower end first")
-    if len(span) > MAX_RUNS:
-        raise UserError(f"{name}={value} has {len(span):,} values, and a sweep holds at most {MAX_RUNS:,} runs")
-    return span
 
 
 def spread(points: list[tuple[Any, ...]], count: int) -> list[tuple[Any, ...]]:
