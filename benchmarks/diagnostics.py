@@ -2,7 +2,7 @@
 
     OMP_NUM_THREADS=1 python benchmarks/diagnostics.py [paper] [wide] [cnn] [summary] [memory]
 
-Every contender computes the cosine and the norm ratio of each pattern, for each parameter and for the whole
+Every contender computes the cosine and the norm ratio of each example, for each parameter and for the whole
 network, and must agree with `diagnose` before it is timed.
 """
 
@@ -24,7 +24,7 @@ from parity.diagnostics import diagnose, summarise
 from parity.diagnostics.problem import Loss
 
 Table = dict[str, tuple[Tensor, Tensor]]  # name: (cosine, ratio)
-Rows = Callable[[Tensor, Tensor], dict[str, Tensor]]  # (inputs, targets) -> per-pattern gradients
+Rows = Callable[[Tensor, Tensor], dict[str, Tensor]]  # (inputs, targets) -> per-example gradients
 
 cross_entropy = partial(functional.cross_entropy, reduction="none")
 
@@ -54,7 +54,7 @@ def ours(model: nn.Module, inputs: Tensor, targets: Tensor, loss: Loss, *, every
 
 
 def baseline(rows: Rows, model: nn.Module, inputs: Tensor, targets: Tensor, loss: Loss, chunk: int) -> Table:
-    """The mean comes from one ordinary backward pass, so each pattern's gradient is written out only once."""
+    """The mean comes from one ordinary backward pass, so each example's gradient is written out only once."""
     names, parameters = zip(*model.named_parameters(), strict=True)
     means = [mean.flatten() for mean in torch.autograd.grad(loss(model(inputs), targets).mean(), parameters)]
     parts = []
@@ -75,8 +75,8 @@ def reduced(gradients: Tensor, mean: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def vmap_rows(model: nn.Module, loss: Loss) -> Rows:
-    def one(weights: dict[str, Tensor], pattern: Tensor, target: Tensor) -> Tensor:
-        return loss(torch.func.functional_call(model, weights, pattern[None]), target[None])[0]
+    def one(weights: dict[str, Tensor], example: Tensor, target: Tensor) -> Tensor:
+        return loss(torch.func.functional_call(model, weights, example[None]), target[None])[0]
 
     weights = {name: parameter.detach() for name, parameter in model.named_parameters()}
     return partial(torch.func.vmap(torch.func.grad(one), (None, 0, 0)), weights)
@@ -123,30 +123,30 @@ def race(rival: str, rows: Rows, chunks: list[int], rounds: int, *problem: objec
         print(f"  {name:38}{taken * 1e3:10.1f} ms{taken / seconds['diagnose']:8.1f}x")
 
 
-def regression(model: nn.Module, patterns: int, chunks: list[int], rounds: int) -> None:
-    points = torch.rand(patterns, 2) * 2 - 1
+def regression(model: nn.Module, examples: int, chunks: list[int], rounds: int) -> None:
+    points = torch.rand(examples, 2) * 2 - 1
     targets = torch.sinc(points.norm(dim=1))
     race("vmap(grad)", vmap_rows(model, squared_error), chunks, rounds, model, points, targets, squared_error)
 
 
 def paper() -> None:
-    """2-100-20-1, 6,241 patterns"""
+    """2-100-20-1, 6,241 examples"""
     regression(mlp(2, 100, 20, 1), 6241, [6241, 2048, 1024, 256], rounds=7)
 
 
 def wide() -> None:
-    """2-1024-1024-1, 512 patterns"""
+    """2-1024-1024-1, 512 examples"""
     regression(mlp(2, 1024, 1024, 1), 512, [512, 6, 2, 1], rounds=3)
 
 
 def cnn() -> None:
-    """2 convolutions of 32 kernels, 128 units, 512 patterns"""
+    """2 convolutions of 32 kernels, 128 units, 512 examples"""
     model = grid_cnn(2, 32, 128)
     race("BackPACK", backpack_rows(model, cross_entropy), [512, 32, 8, 4], 3, model, *images(512), cross_entropy)
 
 
 def summary() -> None:
-    """summarise on 128 patterns, in Adam steps on 128 patterns"""
+    """summarise on 128 examples, in Adam steps on 128 examples"""
     inputs, targets = images(128)
 
     def step(model: nn.Module, optimizer: torch.optim.Optimizer) -> None:
@@ -166,7 +166,7 @@ def summary() -> None:
 
 
 def memory() -> None:
-    """1 convolution of 512 kernels, 1,024 units, 4,096 patterns, with activations and ranks"""
+    """1 convolution of 512 kernels, 1,024 units, 4,096 examples, with activations and ranks"""
     model = grid_cnn(1, 512, 1024)
     start = time.perf_counter()
     result = diagnose(model, *images(4096), cross_entropy)

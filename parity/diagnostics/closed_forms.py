@@ -1,4 +1,4 @@
-"""Per-pattern parameter gradients from a layer's input a and the gradient δ at its output (equation 1)."""
+"""Per-example parameter gradients from a layer's input a and the gradient δ at its output (equation 1)."""
 
 from collections import defaultdict
 from typing import Any
@@ -7,8 +7,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from .layers import BATCH_NORMS, CONVOLUTIONS, is_stock
-from .products import Moments, joined, moments, row_norms, widened
+from parity.compute import torch_private
+
+from .layers import CONVOLUTIONS, has_closed_form
+from .moments import Moments, joined, moments, row_norms, widened
 from .trace import Activation, Trace
 
 # Numbers written out at a time. Small enough that a CPU reads them back from its cache.
@@ -18,12 +20,8 @@ _ACCELERATOR_BLOCK = 2**26
 _MOST_GRAM_POSITIONS = 16
 
 
-def has_closed_form(module: nn.Module) -> bool:
-    return is_stock(module, nn.Linear, nn.LayerNorm, *CONVOLUTIONS, *BATCH_NORMS)
-
-
 class Use:
-    """One call of a layer, with the patterns along the first axis of `inputs` and `deltas`."""
+    """One call of a layer, with the examples along the first axis of `inputs` and `deltas`."""
 
     def __init__(self, activation: Activation, role: str) -> None:
         assert activation.layout is not None and activation.input is not None
@@ -35,7 +33,7 @@ class Use:
         self.groups: int = getattr(self.module, "groups", 1)
 
     def gradients(self) -> Tensor:
-        """For a bias or a normalisation's scale, which are small enough to write out."""
+        """Return each example's gradient of a bias or a normalisation's scale, which are small enough to write out."""
         module, terms = self.module, self.deltas
         if self.role == "weight":
             inputs = widened(self.inputs).flatten(0, 1)
@@ -51,9 +49,9 @@ class Use:
             return terms[:, 0] if terms.shape[1] == 1 else terms.sum(1)
         return terms.sum([1, *range(3, terms.ndim)])
 
-    def factors(self, patterns: slice) -> tuple[Tensor, Tensor]:
-        """a and δ as (pattern, group, position, feature), so that a pattern's gradient is δᵀa."""
-        inputs, deltas = widened(self.inputs[patterns]), self.deltas[patterns]
+    def factors(self, examples: slice) -> tuple[Tensor, Tensor]:
+        """Return a and δ as (example, group, position, feature), so that an example's gradient is δᵀa."""
+        inputs, deltas = widened(self.inputs[examples]), self.deltas[examples]
         count = len(inputs)
         if isinstance(self.module, nn.Linear):
             return inputs.reshape(count, 1, -1, inputs.shape[-1]), deltas.reshape(count, 1, -1, deltas.shape[-1])
@@ -63,7 +61,7 @@ class Use:
     def _patches(self, inputs: Tensor) -> Tensor:
         conv = self.module
         mode = "constant" if conv.padding_mode == "zeros" else conv.padding_mode
-        padded = functional.pad(inputs.flatten(0, 1), conv._reversed_padding_repeated_twice, mode)
+        padded = functional.pad(inputs.flatten(0, 1), torch_private.conv_padding(conv), mode)
         # Channels last, so that copying the patches moves long runs of numbers.
         patches = padded.reshape(*inputs.shape[:2], self.groups, -1, *padded.shape[2:])
         patches = patches.movedim(3, -1).movedim(2, 1).contiguous()
@@ -74,7 +72,7 @@ class Use:
 
 
 def closed_uses(trace: Trace) -> dict[str, list[Use]]:
-    """The parameters whose every use in the graph is a recorded call with a closed form."""
+    """Return the uses of each parameter whose every use in the graph is a recorded call with a closed form."""
     uses = defaultdict(list)
     for activation in trace.activations:
         if activation.module is not None and _is_usable(activation):
@@ -83,7 +81,7 @@ def closed_uses(trace: Trace) -> dict[str, list[Use]]:
     return {
         name: uses[id(parameter)]
         for name, parameter in trace.chunk.parameters.items()
-        if len(uses[id(parameter)]) == trace.uses[id(parameter)]
+        if len(uses[id(parameter)]) == trace.graph.uses[id(parameter)]
         and len({(use.is_product, use.groups) for use in uses[id(parameter)]}) <= 1
     }
 
@@ -94,6 +92,9 @@ def _is_usable(activation: Activation) -> bool:
         return False
     if not (has_closed_form(module) and activation.reached and activation.input_is_intact):
         return False
+    # These hooks can come between the layer's arithmetic and what was recorded of it.
+    if torch_private.module_has_backward_hooks(module) or torch_private.any_global_module_hook():
+        return False
     if isinstance(module, nn.Linear):
         return layout.axis < axes - 1
     if isinstance(module, nn.LayerNorm):
@@ -103,10 +104,10 @@ def _is_usable(activation: Activation) -> bool:
     return layout.axis == 0
 
 
-def closed_moments(uses: list[Use], reference: Tensor, patterns: int) -> Moments:
-    """Uses add up before the norm is taken, which is what makes a shared layer come out right."""
+def closed_moments(uses: list[Use], reference: Tensor, examples: int) -> Moments:
+    """Return one parameter's moments. Its uses are added before the norm is taken, as a shared layer needs."""
     if not uses:
-        return reference.new_zeros(patterns), reference.new_zeros(patterns)
+        return reference.new_zeros(examples), reference.new_zeros(examples)
     if not uses[0].is_product:
         first, *others = (use.gradients() for use in uses)
         return moments(sum(others, first), reference)
@@ -121,19 +122,19 @@ def closed_moments(uses: list[Use], reference: Tensor, patterns: int) -> Moments
 
     written = reference.numel() + positions * (groups * inputs + outputs)
     step = max(1, _BLOCK.get(reference.device.type, _ACCELERATOR_BLOCK) // written)
-    blocks = (_factors(uses, slice(start, start + step)) for start in range(0, patterns, step))
+    blocks = (_factors(uses, slice(start, start + step)) for start in range(0, examples, step))
     return joined([moments(delta.mT @ a, reference) for a, delta in blocks])
 
 
-def _factors(uses: list[Use], patterns: slice) -> tuple[Tensor, Tensor]:
-    pairs = [use.factors(patterns) for use in uses]
+def _factors(uses: list[Use], examples: slice) -> tuple[Tensor, Tensor]:
+    pairs = [use.factors(examples) for use in uses]
     if len(pairs) == 1:
         return pairs[0]
     return torch.cat([a for a, _ in pairs], 2), torch.cat([delta for _, delta in pairs], 2)
 
 
 def _factored_moments(a: Tensor, delta: Tensor, reference: Tensor) -> Moments:
-    """‖δᵀa‖² = ⟨δδᵀ, aaᵀ⟩ and ⟨δᵀa, G⟩ = ⟨δ, aGᵀ⟩, with no gradient written out."""
+    """Return the moments with no gradient written out, by ‖δᵀa‖² = ⟨δδᵀ, aaᵀ⟩ and ⟨δᵀa, G⟩ = ⟨δ, aGᵀ⟩."""
     if a.shape[1] == 1:
         norm = row_norms(a[:, 0]) * row_norms(delta[:, 0])
     else:

@@ -1,46 +1,106 @@
-"""Use somebody's model, and hand it back as it was."""
+"""Context managers that let the diagnostics run a user's model and then leave it as it was."""
 
+import random
+import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 
+import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
+
+from parity.compute import torch_private
 
 # `torch.func` sets these off inside torch: at an operator with no batching rule, and at forward mode's first use.
 _HARMLESS = "There is a performance drop|`torch.jit.script` is deprecated"
 
 
 def is_recurrent(model: nn.Module) -> bool:
+    """Return whether the model has an RNN, LSTM or GRU layer."""
     return any(isinstance(module, nn.RNNBase) for module in model.modules())
 
 
 @contextmanager
-def borrowed(model: nn.Module, device: torch.device) -> Iterator[None]:
-    """Evaluation mode with gradients on and autocast off; modes, buffers and random state are restored."""
+def evaluation_mode(model: nn.Module, device: torch.device) -> Iterator[None]:
+    """Put the model in evaluation mode for a while, with gradients on and the caller's autocast off."""
     with ExitStack() as stack:
         stack.enter_context(warnings.catch_warnings())
         warnings.filterwarnings("ignore", _HARMLESS)
         stack.enter_context(torch.inference_mode(False))
         stack.enter_context(torch.enable_grad())
         if torch.amp.is_autocast_available(device.type):
-            stack.enter_context(torch.autocast(device.type, enabled=False))
-        accelerators = [] if device.type == "cpu" else [device]
-        stack.enter_context(torch.random.fork_rng(accelerators, device_type=device.type))
+            # The model's own autocast inherits this. With the cache, a weight's uses would hide behind one cast.
+            stack.enter_context(torch.autocast(device.type, enabled=False, cache_enabled=False))
         if device.type == "cuda" and is_recurrent(model):
             # cuDNN has no backward pass for recurrent layers in evaluation mode.
             stack.enter_context(torch.backends.cudnn.flags(enabled=False))
         for module in model.modules():
-            _protect(module, stack)
+            stack.callback(setattr, module, "training", module.training)
+        for module in model.modules():
+            # Not eval(), which some modules override to rewrite their weights.
+            module.training = False
         yield
 
 
-def _protect(module: nn.Module, stack: ExitStack) -> None:
-    stack.callback(setattr, module, "training", module.training)
-    # A forward pass may leave tensors in attributes, as weight normalisation does.
-    stack.callback(_restore_attributes, module, dict(vars(module)))
-    # Not eval(), which some modules override to rewrite their weights.
-    module.training = False
+@contextmanager
+def eager(model: nn.Module) -> Iterator[None]:
+    """Turn off compilers and reentrant checkpoints for a while, since they hide layers from hooks and the graph."""
+    with ExitStack() as stack:
+        # Nothing has been compiled unless this is loaded, and loading it takes seconds.
+        if "torch._dynamo" in sys.modules:
+            stack.enter_context(torch.compiler.set_stance("force_eager"))
+        stack.enter_context(torch.jit.optimized_execution(False))
+        stack.enter_context(torch_private.no_reentrant_checkpoints())
+        for module in model.modules():
+            stack.enter_context(torch_private.uncompiled(module))
+            if isinstance(module, torch.jit.ScriptModule):
+                torch_private.forget_optimised_script(module)
+                stack.callback(torch_private.forget_optimised_script, module)
+        yield
+
+
+@contextmanager
+def random_state_kept(device: torch.device) -> Iterator[None]:
+    """Restore the generators of torch, NumPy and `random` afterwards, so that the next pass draws the same."""
+    with ExitStack() as stack:
+        stack.enter_context(torch.random.fork_rng([] if device.type == "cpu" else [device], device_type=device.type))
+        stack.callback(np.random.set_state, np.random.get_state())
+        stack.callback(random.setstate, random.getstate())
+        yield
+
+
+@contextmanager
+def gradients_hidden(tensors: Iterable[Tensor]) -> Iterator[None]:
+    """Set each tensor's `.grad` to None, and restore it afterwards."""
+    before = [(tensor, tensor.grad) for tensor in tensors]
+    try:
+        for tensor, _ in before:
+            tensor.grad = None
+        yield
+    finally:
+        for tensor, gradient in before:
+            tensor.grad = gradient
+
+
+@contextmanager
+def state_kept(model: nn.Module) -> Iterator[None]:
+    """Undo what a forward and backward pass does to the model, so that every pass meets the same model."""
+    with ExitStack() as stack:
+        parameters = list(model.parameters())
+        stack.enter_context(gradients_hidden(parameters))
+        for parameter in parameters:
+            known = {key for table in torch_private.hook_tables(parameter) for key in table}
+            stack.callback(_remove_new_hooks, parameter, known)
+        for module in model.modules():
+            _keep_module(module, stack)
+        yield
+
+
+def _keep_module(module: nn.Module, stack: ExitStack) -> None:
+    # A forward pass may leave tensors in attributes, as weight normalisation does, or in a dict that is its cache.
+    for table in vars(module), *(value for value in vars(module).values() if type(value) is dict):
+        stack.callback(_refill, table, dict(table))
     for name, buffer in list(module.named_buffers(recurse=False)):
         stack.callback(setattr, module, name, buffer)
         setattr(module, name, buffer.clone())
@@ -49,6 +109,12 @@ def _protect(module: nn.Module, stack: ExitStack) -> None:
         stack.callback(module.weight.data.copy_, module.weight.data.clone())
 
 
-def _restore_attributes(module: nn.Module, attributes: dict[str, object]) -> None:
-    vars(module).clear()
-    vars(module).update(attributes)
+def _refill(table: dict[str, object], items: dict[str, object]) -> None:
+    table.clear()
+    table.update(items)
+
+
+def _remove_new_hooks(parameter: Tensor, known: set[int]) -> None:
+    for table in torch_private.hook_tables(parameter):
+        for key in table.keys() - known:
+            del table[key]

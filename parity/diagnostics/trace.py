@@ -1,8 +1,9 @@
-"""One batched forward and backward pass that keeps each layer's input and the gradient at its output."""
+"""One forward and backward pass that records each layer's input and the gradient at its output."""
 
+import dataclasses
 from collections import Counter
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -10,15 +11,23 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.autograd.graph import GradientEdge, get_gradient_edge
-from torch.utils._pytree import tree_flatten, tree_unflatten
 
-from .layout import Layout, find_layout, is_plain, marks_for
-from .problem import Problem
+from parity.compute import torch_private
+
+from .graph import Graph, arriving_gradients
+from .layers import has_closed_form
+from .layout import Layout, find_layout, marks_for
+from .moments import combined, row_norms, widened
+from .problem import Problem, call, map_inputs, named_inputs
+
+
+class NotSeparable(Exception):
+    """A batched pass doesn't give each example the gradient that it would have alone. The message says how."""
 
 
 @dataclass(eq=False)
 class Activation:
-    """One tensor in the forward pass."""
+    """One tensor of the forward pass, with its gradient once the backward pass has run."""
 
     name: str
     edge: GradientEdge
@@ -34,28 +43,42 @@ class Activation:
 
     @property
     def input_is_intact(self) -> bool:
-        return self.input is not None and self.input._version == self.input_version
+        """Whether the module's input was recorded, and hasn't been overwritten since."""
+        return self.input is not None and torch_private.version(self.input) == self.input_version
 
 
 class Trace:
-    """Runs the forward pass, recording the modules that `watch` accepts."""
+    """Runs the forward pass on a chunk, and records the outputs of the modules that `watch` accepts.
+
+    Args:
+        watch_inputs: Whether to record the floating-point inputs too.
+        copy_inputs: Whether to copy each module's input, so that it survives operations in place.
+        alone: Whether the chunk is one example, or copies of it. Only the first loss is then kept.
+    """
 
     def __init__(
-        self, chunk: Problem, watch: Callable[[nn.Module], bool], *, watch_input: bool, copy_inputs: bool = False
+        self,
+        chunk: Problem,
+        watch: Callable[[nn.Module], bool],
+        *,
+        watch_inputs: bool,
+        copy_inputs: bool = False,
+        alone: bool = False,
     ) -> None:
         self.chunk = chunk
         self.activations: list[Activation] = []
-        self._plain = is_plain(chunk.model)
-        self._copy_inputs = copy_inputs
+        self._outputs: list[Activation] = []
+        self._copy_inputs, self._alone = copy_inputs, alone
         self._calls: Counter[str] = Counter()
         self._pending: list[Tensor | None] = []
-        self._input: Activation | None = None
+        self._views: list[tuple[Activation, Tensor, int]] = []
 
-        floating = chunk.inputs.is_floating_point()
-        inputs = chunk.inputs.detach().requires_grad_(floating).clone()
-        if floating and (watch_input or not self._plain):
-            self._input = _activation(self._next_name("input"), inputs)
-            self.activations.append(self._input)
+        inputs = map_inputs(partial(_copied, tracked=watch_inputs), chunk.inputs)
+        tracked = {name: tensor for name, tensor in named_inputs(inputs).items() if _in_graph(tensor)}
+        self._inputs = [_activation(self._next_name(name), tensor) for name, tensor in tracked.items()]
+        self.activations += self._inputs
+        # A weight that autocast cast in an earlier pass would belong to that pass's graph, or to none.
+        torch.clear_autocast_cache()
         with ExitStack() as hooks:
             for name, module in chunk.model.named_modules():
                 if watch(module) and not isinstance(module, torch.jit.ScriptModule):
@@ -63,14 +86,14 @@ class Trace:
                     hooks.enter_context(module.register_forward_pre_hook(self._before))
                     after = partial(self._after, name or "model")
                     hooks.enter_context(module.register_forward_hook(after, prepend=True))
-            outputs, structure = tree_flatten(chunk.model(inputs))
-        # Copies, so that the error counts only what the loss sends back, even if one output feeds another.
-        outputs = [output.clone() if _in_graph(output) else output for output in outputs]
-        self.outputs = [_activation("output", output) for output in outputs if _in_graph(output)]
-        self.losses = chunk.losses(tree_unflatten(outputs, structure), chunk.targets)
-        if self.losses.grad_fn is None:
-            raise ValueError("the loss has no gradient: it must be differentiable in the model's output")
-        self.nodes, self.uses = _walk(self.losses.grad_fn)
+            outputs = call(chunk.model, inputs)
+        first_loss_node = torch_private.next_node_number()
+        losses = chunk.losses(outputs, chunk.targets)
+        self.losses = losses[:1] if alone else losses
+        self.graph = Graph(self.losses, first_loss_node)
+        for activation, view, version in self._views:
+            if torch_private.version(view) != version:
+                self.activations.remove(activation)
 
     def _next_name(self, name: str) -> str:
         self._calls[name] += 1
@@ -84,72 +107,122 @@ class Trace:
 
     def _after(self, name: str, module: nn.Module, arguments: tuple[Any, ...], output: Any) -> Any:
         name, kept = self._next_name(name), self._pending.pop()
-        leaves, structure = tree_flatten(output)
+        # Overwriting a view reroutes the graph around its edge, so a view is replaced by a copy. A model may
+        # rely on the shared memory, though. An example alone is the standard, so there it stays a view.
+        if not self._alone or has_closed_form(module):
+            output = _without_views(output)
+        leaves = _leaves(output)
         for index, leaf in enumerate(leaves):
             if not _in_graph(leaf):
                 continue
-            # Overwriting a view reroutes the graph around its edge.
-            leaves[index] = leaf = leaf.clone() if leaf._is_view() else leaf
             activation = _activation(name if len(leaves) == 1 else f"{name}[{index}]", leaf, module)
             if isinstance(output, Tensor) and kept is not None:
-                activation.input, activation.input_version = kept, kept._version
+                activation.input, activation.input_version = kept, torch_private.version(kept)
+            if torch_private.is_view(leaf):
+                self._views.append((activation, leaf, torch_private.version(leaf)))
             self.activations.append(activation)
-        return tree_unflatten(leaves, structure)
+        return output
 
-    def backward(self, parameters: Sequence[Tensor] = (), *, activations: bool = True) -> list[Tensor]:
-        """Fill in the activations' gradients and layouts, and return the parameters' summed gradients."""
-        watched = [*self.activations, *self.outputs] if activations else []
-        edges = [activation.edge for activation in watched]
-        search = bool(watched) and not self._plain
-        sources: list[Any] = [*edges, *parameters]
-        if not sources:
-            return []
-        ones = torch.ones_like(self.losses)
-        found = torch.autograd.grad(self.losses, sources, ones, retain_graph=search, allow_unused=True)
-        for activation, gradient in zip(watched, found, strict=False):
-            if gradient is not None:
-                activation.gradient, activation.reached = gradient, True
-        if search:
-            self._find_layouts(watched)
-        else:
-            for activation in watched:
+    def backward(self, parameters: Sequence[Tensor] = (), *, batch_first: bool) -> list[Tensor]:
+        """Fill in the activations' gradients and layouts, and return the parameters' summed gradients.
+
+        `batch_first` promises that every layer keeps the examples apart along the first axis.
+
+        Raises:
+            NotSeparable: If the gradient at an input or output doesn't split into one part for each example.
+        """
+        edges = [activation.edge for activation in self.activations]
+        gradients, outputs, summed = self._differentiate(torch.ones_like(self.losses), edges, parameters, keep=True)
+        self._store(gradients, outputs)
+        if batch_first:
+            for activation in self.activations:
                 if activation.gradient.shape[:1] == self.losses.shape:
                     activation.layout = Layout(len(self.losses))
-        return [
-            torch.zeros_like(parameter) if gradient is None else gradient.to_dense()
-            for parameter, gradient in zip(parameters, found[len(edges) :], strict=True)
-        ]
-
-    def _find_layouts(self, watched: list[Activation]) -> None:
+        # The loss is the user's code in any case, so the outputs are always searched.
+        searched = [] if batch_first else self.activations
         marks = marks_for(self.losses)
-        found = torch.autograd.grad(self.losses, [each.edge for each in watched], marks, allow_unused=True)
-        for activation, marked in zip(watched, found, strict=True):
-            gradient = activation.gradient
-            activation.layout = find_layout(gradient, gradient if marked is None else marked, marks)
-        if self._input is not None and self._input.layout is None:
-            raise ValueError(
-                "a pattern's loss depends on the rest of its batch even in evaluation mode, "
-                "so it has no gradient of its own"
-            )
+        gradients, outputs, _ = self._differentiate(marks, [each.edge for each in searched], (), keep=False)
+        for activations, marked in (searched, gradients), (self._outputs, outputs):
+            for each in activations:
+                each.layout = find_layout(each.gradient, marked.get(each.edge, each.gradient), marks)
+        if any(each.layout is None and each.gradient.numel() for each in [*self._inputs, *self._outputs]):
+            raise NotSeparable("the backward pass isn't linear and separate for each example")
+        return summed
+
+    def _differentiate(
+        self, scales: Tensor, edges: list[GradientEdge], parameters: Sequence[Tensor], *, keep: bool
+    ) -> tuple[dict[GradientEdge, Tensor], dict[GradientEdge, Tensor], list[Tensor]]:
+        """Return the gradients of `scales · losses` at the edges, at the model's outputs and at the parameters."""
+        sources: list[Any] = [*parameters, *edges, *self.graph.outputs]
+        with arriving_gradients(edges) as arrived, self.graph.output_gradients() as outputs:
+            found = torch.autograd.grad(self.losses, sources, scales, retain_graph=keep, allow_unused=True)
+        returned = {edge: each for edge, each in zip(edges, found[len(parameters) :], strict=False) if each is not None}
+        summed = [
+            torch.zeros_like(parameter) if gradient is None else gradient.to_dense()
+            for parameter, gradient in zip(parameters, found, strict=False)
+        ]
+        return returned | arrived, outputs, summed
+
+    @contextmanager
+    def recording_alone(self) -> Iterator[None]:
+        """Fill in the activations' gradients from the backward pass that the caller runs for a single example."""
+        edges = [activation.edge for activation in self.activations]
+        with arriving_gradients(edges) as gradients, self.graph.output_gradients() as outputs:
+            yield
+        self._store(gradients, outputs)
+        for activation in [*self.activations, *self._outputs]:
+            if activation.gradient.numel() and activation.gradient.ndim:
+                activation.layout = Layout(1)
+
+    def _store(self, gradients: dict[GradientEdge, Tensor], outputs: dict[GradientEdge, Tensor]) -> None:
+        for activation in self.activations:
+            if activation.edge in gradients:
+                activation.gradient, activation.reached = gradients[activation.edge].to_dense(), True
+        self._outputs = [Activation("output", edge, torch.atleast_1d(each)) for edge, each in outputs.items()]
+
+    def activation_rows(self) -> dict[str, Tensor]:
+        """Return the gradient at each activation that has a layout, with one row for each example."""
+        return {each.name: widened(each.layout.rows(each.gradient)) for each in self.activations if each.layout}
+
+    def errors(self) -> Tensor:
+        """Return, for each example, the norm of the gradient that the loss sends back to the model's outputs."""
+        norms = [row_norms(each.layout.rows(each.gradient)) for each in self._outputs if each.layout]
+        return combined(norms) if norms else widened(torch.zeros_like(self.losses))
+
+
+def _copied(tensor: Tensor, *, tracked: bool) -> Tensor:
+    """Return a copy that the model may overwrite."""
+    return tensor.detach().requires_grad_(tracked and tensor.is_floating_point()).clone()
 
 
 def _in_graph(value: object) -> bool:
-    return isinstance(value, Tensor) and value.requires_grad and value.is_floating_point()
+    if not isinstance(value, Tensor):
+        return False
+    return value.requires_grad and value.is_floating_point() and value.layout == torch.strided and not value.is_nested
 
 
 def _activation(name: str, tensor: Tensor, module: nn.Module | None = None) -> Activation:
     return Activation(name, get_gradient_edge(tensor), tensor.new_zeros(()).expand(tensor.shape), module)
 
 
-def _walk(root: Any) -> tuple[list[Any], Counter[int]]:
-    """The nodes of an autograd graph, and how many of them use each leaf tensor (by its id)."""
-    nodes, seen = [root], {root}
-    uses: Counter[int] = Counter()
-    for node in nodes:
-        for source, _ in node.next_functions:
-            if hasattr(source, "variable"):
-                uses[id(source.variable)] += 1
-            elif source is not None and source not in seen:
-                seen.add(source)
-                nodes.append(source)
-    return nodes, uses
+def _without_views(output: Any) -> Any:
+    if isinstance(output, Tensor):
+        return output.clone() if _in_graph(output) and torch_private.is_view(output) else output
+    leaves, rebuild = torch_private.flattened(output)
+    copies = [_without_views(leaf) if isinstance(leaf, Tensor) else leaf for leaf in leaves]
+    return output if all(copy is leaf for copy, leaf in zip(copies, leaves, strict=True)) else rebuild(copies)
+
+
+def _leaves(output: Any) -> list[Any]:
+    """Return the items of a module's output, from inside any sequences, mappings and dataclasses."""
+    if isinstance(output, Tensor):
+        return [output]
+    leaves = []
+    for leaf in torch_private.flattened(output)[0]:
+        if isinstance(leaf, Mapping):
+            leaves += _leaves(list(leaf.values()))
+        elif dataclasses.is_dataclass(leaf):
+            leaves += _leaves([getattr(leaf, field.name, None) for field in dataclasses.fields(leaf)])
+        else:
+            leaves.append(leaf)
+    return leaves

@@ -1,4 +1,4 @@
-"""The slow, obvious version of `diagnose`: one backward pass per pattern, and Jacobians written out."""
+"""The slow, obvious version of `diagnose`: one backward pass per example, and Jacobians written out."""
 
 import copy
 from collections import Counter
@@ -35,12 +35,12 @@ def parameter_rows(model, inputs, targets, loss):
     model.eval()
     trainable = {name: parameter for name, parameter in model.named_parameters() if parameter.requires_grad}
     rows = {name: [] for name in trainable}
-    for pattern, target in zip(inputs, targets, strict=True):
+    for example, target in zip(inputs, targets, strict=True):
         model.zero_grad()
-        loss(model(pattern[None].clone()), target[None]).sum().backward()
+        loss(model(example[None].clone()), target[None]).sum().backward()
         for name, parameter in trainable.items():
             gradient = torch.zeros_like(parameter) if parameter.grad is None else parameter.grad
-            rows[name].append(gradient.to_dense().flatten())
+            rows[name].append(gradient.to_dense().flatten().clone())
     return {name: torch.stack(each) for name, each in rows.items()}
 
 
@@ -58,8 +58,8 @@ def stack_rows_and_ranks(stack, inputs, targets, loss):
     stack = copy.deepcopy(stack).eval()
     names = {layer: name for name, layer in stack.named_children()}
     rows, ranks = {}, {}
-    for pattern, target in zip(inputs, targets, strict=True):
-        value = pattern[None].clone().requires_grad_()
+    for example, target in zip(inputs, targets, strict=True):
+        value = example[None].clone().requires_grad_()
         values, calls = {"input": value}, Counter()
         for layer in stack:
             layer.inplace = False

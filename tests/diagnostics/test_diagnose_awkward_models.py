@@ -103,7 +103,7 @@ MODELS = {
     "batch second": two(lambda m, x: m.b(m.a(x.transpose(0, 1)).tanh()).transpose(0, 1)),
     "batch merged": two(lambda m, x: m.b(m.a(x.flatten(0, 1)).tanh()).view_as(x)),
     "batch interleaved": two(lambda m, x: m.a(x.transpose(0, 1).flatten(0, 1)).view(4, -1, 4).transpose(0, 1)),
-    "shared by patterns": two(lambda m, x: m.b(x + m.a(torch.eye(4).to(x)))),
+    "shared by examples": two(lambda m, x: m.b(x + m.a(torch.eye(4).to(x)))),
     "routed": two(routed),
     "reordered": two(reordered),
     "subclass": lambda: Doubled(4, 4),
@@ -125,7 +125,7 @@ MODELS = {
 
 
 @pytest.fixture
-def patterns():
+def examples():
     torch.manual_seed(0)
     return torch.randn(8, 4, 4).double(), torch.randn(8, 4, 4).double()
 
@@ -143,61 +143,62 @@ def state(model):
 
 @pytest.mark.parametrize("chunk_size", [None, 4, 7])
 @pytest.mark.parametrize("name", MODELS)
-def test_parameters_equal_the_twin_and_the_model_is_untouched(name, chunk_size, patterns):
+def test_parameters_equal_the_twin_and_the_model_is_untouched(name, chunk_size, examples):
     model = MODELS[name]().double()
-    before, original = state(model), copy.deepcopy(patterns)
+    before, original = state(model), copy.deepcopy(examples)
 
-    result = diagnose(model, *patterns, squared_error, chunk_size=chunk_size)
-    cheap = diagnose(model, *patterns, squared_error, chunk_size=chunk_size, activations=False, ranks=False)
+    result = diagnose(model, *examples, squared_error, chunk_size=chunk_size)
+    cheap = diagnose(model, *examples, squared_error, chunk_size=chunk_size, activations=False, ranks=False)
 
     assert state(model) == before
-    torch.testing.assert_close(patterns, original, rtol=0, atol=0)
-    assert_parameters_match(result, model, *patterns, squared_error)
+    torch.testing.assert_close(examples, original, rtol=0, atol=0)
+    assert_parameters_match(result, model, *examples, squared_error)
     torch.testing.assert_close((cheap.cosine, cheap.ratio), (result.cosine, result.ratio), **EXACT)
     assert not cheap.activations and not cheap.ranks
+    # The check would hide a broken closed form by taking the slow way.
+    assert all("no closed form" in reason for reason in (result.slow | cheap.slow).values())
 
 
 @pytest.mark.parametrize(
     ("name", "layer"),
     [("batch second", "a"), ("batch merged", "a"), ("batch interleaved", "a"), ("transformer", "layer.linear1")],
 )
-def test_activations_are_found_wherever_the_batch_is(name, layer, patterns):
+def test_activations_are_found_wherever_the_batch_is(name, layer, examples):
     model = MODELS[name]().double().eval()
-    result = diagnose(model, *patterns, squared_error, chunk_size=4)
+    result = diagnose(model, *examples, squared_error, chunk_size=4)
 
     outputs, rows = [], []
     model.get_submodule(layer).register_forward_hook(lambda module, arguments, output: outputs.append(output))
-    for pattern, target in zip(*patterns, strict=True):
-        loss = squared_error(model(pattern[None]), target[None])
+    for example, target in zip(*examples, strict=True):
+        loss = squared_error(model(example[None]), target[None])
         rows.append(torch.autograd.grad(loss, outputs.pop())[0].flatten())
     assert_aligned(result.activations[layer], torch.stack(rows))
 
 
 @pytest.mark.parametrize("name", ["tied", "many uses", "residual in place", "batch second", "batch merged", "conv3d"])
-def test_stock_layers_never_need_the_slow_path(name, patterns, monkeypatch):
-    monkeypatch.delattr("parity.diagnostics.diagnosis.general_moments")
+def test_stock_layers_never_need_the_slow_way(name, examples):
     model = MODELS[name]().double()
-    result = diagnose(model, *patterns, squared_error, activations=False, ranks=False)
-    assert_parameters_match(result, model, *patterns, squared_error)
+    result = diagnose(model, *examples, squared_error, activations=False, ranks=False)
+    assert not result.slow
 
 
-def test_an_activation_that_patterns_share_is_left_out(patterns):
-    result = diagnose(MODELS["shared by patterns"]().double(), *patterns, squared_error, chunk_size=4)
+def test_an_activation_that_examples_share_is_left_out(examples):
+    result = diagnose(MODELS["shared by examples"]().double(), *examples, squared_error, chunk_size=4)
     assert list(result.activations) == ["input", "b", "model"]
 
 
-def test_a_loss_may_read_the_weights(patterns):
+def test_a_loss_may_read_the_weights(examples):
     model = linear().double()
 
     def loss(outputs, targets):
         return squared_error(outputs, targets) + model.weight.square().sum()
 
-    assert_parameters_match(diagnose(model, *patterns, loss), model, *patterns, loss)
+    assert_parameters_match(diagnose(model, *examples, loss), model, *examples, loss)
 
 
-def test_integer_inputs_and_structured_outputs(patterns):
+def test_integer_inputs_and_structured_outputs(examples):
     model = Wired(lambda m, x: {"y": m.head(m.table(x)), "x": x}, table=nn.Embedding(4, 4), head=linear()).double()
-    tokens, targets = torch.randint(4, (8, 4)), patterns[1]
+    tokens, targets = torch.randint(4, (8, 4)), examples[1]
 
     def loss(outputs, targets):
         return squared_error(outputs["y"], targets)
@@ -210,7 +211,7 @@ def test_integer_inputs_and_structured_outputs(patterns):
 
 @pytest.mark.parametrize("function", [diagnose, summarise])
 @pytest.mark.parametrize("fails", [False, True])
-def test_a_stateful_model_is_restored(function, fails, patterns):
+def test_a_stateful_model_is_restored(function, fails, examples):
     def wiring(model, inputs):
         model.calls += 1
         model.last = outputs = model.norm(model.layer(inputs)) + torch.rand(4) + model.table(inputs.argmax(2))
@@ -225,9 +226,9 @@ def test_a_stateful_model_is_restored(function, fails, patterns):
 
     if fails:
         with pytest.raises(KeyError, match="on purpose"):
-            function(model, *patterns, squared_error)
+            function(model, *examples, squared_error)
     else:
-        function(model, *patterns, squared_error)
+        function(model, *examples, squared_error)
 
     assert state(model) == before
     assert (gradient == 1).all()
@@ -242,20 +243,20 @@ def test_the_callers_mode_changes_nothing(context):
     torch.testing.assert_close(result.cosine, expected.cosine)
 
 
-def test_no_more_than_a_chunk_is_run_at_once(patterns, monkeypatch):
-    monkeypatch.setattr("parity.diagnostics.diagnosis._CHUNK_BYTES", 8000)
+def test_no_more_than_a_chunk_is_run_at_once(examples, monkeypatch):
+    monkeypatch.setattr("parity.diagnostics.batched._CHUNK_BYTES", 8000)
     sizes = []
     model = Wired(lambda m, x: sizes.append(len(x)) or m.layer(x), layer=linear()).double()
-    result = diagnose(model, *patterns, squared_error)
-    assert max(sizes) < len(patterns[0])
-    assert_parameters_match(result, model, *patterns, squared_error)
+    result = diagnose(model, *examples, squared_error)
+    assert max(sizes) < len(examples[0])
+    assert_parameters_match(result, model, *examples, squared_error)
 
 
 @pytest.mark.gpu
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 @pytest.mark.parametrize("name", ["tied", "conv1d", "lstm", "transformer"])
-def test_a_gpu_agrees_with_the_cpu(name, patterns):
+def test_a_gpu_agrees_with_the_cpu(name, examples):
     model = MODELS[name]().double()
-    expected = diagnose(model, *patterns, squared_error)
-    result = diagnose(model.cuda(), *patterns, squared_error)
+    expected = diagnose(model, *examples, squared_error)
+    result = diagnose(model.cuda(), *examples, squared_error)
     torch.testing.assert_close((result.cosine, result.ratio), (expected.cosine, expected.ratio), **EXACT)

@@ -11,7 +11,7 @@ from parity.diagnostics import diagnose, summarise
 
 
 def diagnose_at_zero(inputs, targets):
-    """For y = wx at w = 0, a pattern's gradient is −2 × target × x."""
+    """For y = wx at w = 0, an example's gradient is −2 × target × x."""
     model = nn.Linear(1, 1, bias=False)
     nn.init.zeros_(model.weight)
     return diagnose(model, torch.tensor(inputs)[:, None], torch.tensor(targets)[:, None], squared_error)
@@ -48,7 +48,7 @@ def test_gradients_that_cancel():
 @pytest.mark.parametrize("functional", [False, True])
 @pytest.mark.parametrize("chunk_bytes", [2**30, 2**14])
 def test_the_summary_equals_the_twin(functional, chunk_bytes, monkeypatch):
-    monkeypatch.setattr("parity.diagnostics.diagnosis._CHUNK_BYTES", chunk_bytes)
+    monkeypatch.setattr("parity.diagnostics.batched._CHUNK_BYTES", chunk_bytes)
     torch.manual_seed(0)
     conv, hidden, head = nn.Conv2d(1, 4, 3), nn.Linear(16, 6), nn.Linear(6, 2)
     conv.bias.data[0] = hidden.bias.data[:2] = -100
@@ -114,9 +114,9 @@ def test_half_precision_is_summed_in_float32():
         ({"model": nn.BatchNorm1d(2, track_running_stats=False)}, "no running statistics"),
         ({"model": Wired(lambda m, x: m.a(x - x.mean(0)), a=nn.Linear(2, 2))}, "rest of its batch"),
         ({"inputs": [[1.0, 2.0]]}, "must be a tensor"),
-        ({"inputs": torch.zeros(0, 2)}, "at least one pattern"),
+        ({"inputs": torch.zeros(0, 2)}, "at least one example"),
         ({"targets": torch.zeros(3, 2)}, "4 inputs but 3 targets"),
-        ({"loss": nn.MSELoss()}, "one value per pattern"),
+        ({"loss": nn.MSELoss()}, "one value per example"),
         ({"loss": lambda outputs, targets: outputs.argmax(1).float()}, "no gradient"),
         ({"chunk_size": 0}, "positive integer"),
     ],
@@ -127,6 +127,6 @@ def test_bad_input_is_explained(change, message):
         diagnose(**good | change)
 
 
-def test_a_summary_needs_two_patterns():
-    with pytest.raises(ValueError, match="two patterns"):
+def test_a_summary_needs_two_examples():
+    with pytest.raises(ValueError, match="two examples"):
         summarise(nn.Linear(2, 2), torch.ones(1, 2), torch.ones(1, 2), squared_error)

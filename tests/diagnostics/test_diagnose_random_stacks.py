@@ -81,6 +81,7 @@ def test_every_quantity_equals_the_twin(seed):
         result = diagnose(candidate.train(), inputs, targets, loss, chunk_size=rng.choice([None, 1, 3]))
 
         assert_parameters_match(result, candidate, inputs, targets, loss)
+        assert count == 1 or all(reason == "it has no closed form" for reason in result.slow.values())
         activations = {name.removeprefix(prefix): each for name, each in result.activations.items() if name != "model"}
         assert list(activations) == list(rows)
         for name, each in rows.items():
@@ -148,4 +149,5 @@ def test_float32_at_sizes_that_go_through_onednn(chunk_size):
         atol=1e-5,
         check_dtype=False,
     )
+    assert not result.slow
     assert not any("forward" in vars(layer) for layer in layers)
