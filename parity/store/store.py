@@ -17,12 +17,15 @@ import tenacity
 from pyarrow import ArrowException, fs
 
 from parity.errors import StoreError, describe
-from parity.runs.memo import cache_folder
+from parity.runs.memo import cache_subfolder
 from parity.runs.run import digest
+from parity.store.passwords import redact, without_secrets
 
 log = logging.getLogger(__name__)
 Answer = TypeVar("Answer")
 FORMAT = 1
+# Holds the files that were found damaged.
+DAMAGED = "damaged"
 _MARKER = "store.json"
 _DRAFT = ".draft"
 # Each of these sends S3 requests to a server other than AWS.
@@ -61,14 +64,16 @@ class Store:
         return Store, (self.location, self.patience)
 
     def __str__(self) -> str:
-        return str(self.path) if self.path else without_secrets(self.location)
+        return without_secrets(self.location) if "://" in self.location else self.location
 
     @property
     def local_folder(self) -> Path:
         """Where the SQLite files of MLflow and Optuna live. SQLite can't work on an object store."""
-        folder = self.path or cache_folder() / "stores" / digest(self.identity())
-        folder.mkdir(parents=True, exist_ok=True)
-        return folder
+        if not self.path:
+            # A copy of a store has the same id, and must not share the original's databases.
+            return cache_subfolder("stores", digest(self.identity(), str(self).rstrip("/")))
+        self.path.mkdir(parents=True, exist_ok=True)
+        return self.path
 
     def identity(self) -> str | None:
         """The store's own id, or None if nothing was ever run here. Refuses a format from the future."""
@@ -149,6 +154,14 @@ class Store:
         with suppress(MissingFile), self._blame(f"delete {name} from"):
             self._patiently(lambda: self._files.delete_file(self._at(name)))
 
+    def set_aside(self, name: str) -> None:
+        """Moves a file into the folder of damaged files. A process that has it open goes on writing to it there."""
+        target = self._at(f"{DAMAGED}/{name.rpartition('/')[2]}")
+        with suppress(MissingFile), self._blame(f"set {name} aside in"):
+            if self.path:
+                (self.path / DAMAGED).mkdir(exist_ok=True)
+            self._patiently(lambda: self._files.move(self._at(name), target))
+
     def _download(self, name: str) -> BinaryIO:
         """Whole and in order, so that a broken connection is never taken for a damaged file."""
         with ExitStack() as on_error:
@@ -175,7 +188,7 @@ class Store:
 
         def warn(state: tenacity.RetryCallState) -> None:
             if state.attempt_number == 1 and state.outcome:
-                cause = state.outcome.exception()
+                cause = redact(str(state.outcome.exception()), self.location)
                 log.warning("The store %s fails; trying for up to %.0f s more. (%s)", self, self.patience, cause)
 
         outage = tenacity.retry_if_exception_type(OSError) & tenacity.retry_if_not_exception_type(FileNotFoundError)
@@ -192,7 +205,10 @@ class Store:
         except (OSError, ArrowException) as error:
             kind = MissingFile if isinstance(error, FileNotFoundError) else StoreError
             cause = getattr(error, "strerror", None) or describe(error).replace(self.location, "it")
-            raise kind(f"can't {action} the store {without_secrets(self.location)}: {cause}") from error
+            if "://" not in self.location:
+                raise kind(f"can't {action} the store {self}: {cause}") from error
+            # Not chained, because a traceback would print the library's own message with the URI's password in it.
+            raise kind(f"can't {action} the store {self}: {redact(cause, self.location)}") from None
 
 
 def _with_time_limits(files: fs.S3FileSystem) -> fs.S3FileSystem:
@@ -219,9 +235,3 @@ def _sync_folder(folder: Path) -> None:
 def sqlite_uri(path: Path) -> str:
     """Escaped: SQLAlchemy reads ? and % in a path as part of the URI, and Optuna reads braces as a template."""
     return f"sqlite:///{quote(str(path))}"
-
-
-def without_secrets(uri: str) -> str:
-    """A URI fit for a message: no user, password or query."""
-    scheme, separator, rest = uri.partition("://")
-    return f"{scheme}://{rest.partition('?')[0].rpartition('@')[2]}" if separator else uri
