@@ -1,28 +1,30 @@
-"""Ends what a driver started, however the driver ends. Ray's agents outlive a driver that is killed outright."""
+"""Ends the processes that a command started, however the command ends.
 
-import os
+Left alone, Ray's agents and MLflow's server outlive a parent that is killed outright.
+"""
+
 import subprocess
 import sys
 import time
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from unittest.mock import patch
 
 import psutil
 
-_MARK = "PARITY_STARTED_BY"
+from parity.sweep import temporary
 
 
 @contextmanager
 def janitor() -> Iterator[None]:
     """Processes started inside the block inherit a mark, and a watcher kills its bearers when its input closes."""
-    mark = uuid.uuid4().hex
+    # The mark is a variable's name and not its value, so that a process inside two such blocks bears both.
+    mark = f"PARITY_STARTED_BY_{uuid.uuid4().hex}"
     command = [sys.executable, "-P", "-c", f"import {__name__}; {__name__}.main({mark!r})"]
     with (
         subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, start_new_session=True),
         # Unless told not to, Ray's processes overwrite their environment when they set their titles.
-        patch.dict(os.environ, {_MARK: mark, "SPT_NOENV": "1"}),
+        temporary.environment(**{mark: "1"}, SPT_NOENV="1"),
     ):
         yield
 
@@ -39,7 +41,7 @@ def _kill_bearers(mark: str) -> bool:
     found = False
     for process in psutil.process_iter():
         with suppress(psutil.Error):
-            if process.environ().get(_MARK) == mark:
+            if mark in process.environ():
                 found = True
                 process.kill()
     return found

@@ -13,7 +13,6 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
 import ray
 from filelock import FileLock, Timeout
@@ -24,7 +23,7 @@ from parity.errors import UserError, describe
 from parity.runs.files import Files
 from parity.runs.version import code_version
 from parity.store.store import ENDPOINT_VARIABLES, Store
-from parity.sweep import forecast
+from parity.sweep import forecast, temporary
 from parity.sweep.packing import Capacity
 from parity.sweep.scheduling.nodes import Nodes, survey
 from parity.sweep.scheduling.relay import relaying
@@ -34,7 +33,7 @@ log = logging.getLogger(__name__)
 _S3_VARIABLES = (*ENDPOINT_VARIABLES, "AWS_REGION", "AWS_DEFAULT_REGION", "AWS_EC2_METADATA_DISABLED")
 _SCRATCH_PREFIX = "parity-"
 # Ray puts sockets about 65 characters below its folder, and a socket's path may have 103.
-_LONGEST_TEMP_FOLDER = 20
+_LONGEST_TEMP_FOLDER = 18
 
 
 @dataclass
@@ -108,7 +107,7 @@ def _start(store: Store, scratch: Path) -> Cluster:
     quiet = {"HOME": str(scratch), "RAY_USAGE_STATS_REPORT_URL": "nowhere", "PYTHONUSERBASE": site.getuserbase()}
     # `ray.init` gives its agent a fixed port, and retries it for seconds where another Ray on the machine has it.
     any_port = partial(parameter.RayParams, dashboard_agent_listen_port=0)
-    with patch.dict(os.environ, quiet), patch.object(parameter, "RayParams", any_port):
+    with temporary.environment(**quiet), temporary.attribute(parameter, "RayParams", any_port):
         _init(
             address="local",
             # Ray counts a container's quota, but not the cores that `taskset` or Slurm leave to a process.
@@ -117,7 +116,8 @@ def _start(store: Store, scratch: Path) -> Cluster:
             include_dashboard=False,
             # Only settings and results pass through it.
             object_store_memory=100 * 2**20,
-            _temp_dir=str(scratch),
+            # Ray opens its own folder to every user, so that folder lies inside the private one.
+            _temp_dir=str(scratch / "ray"),
         )
     return Cluster(Nodes(on_gpus=device.gpus > 0), device, store, scratch, {"HOME": home})
 
