@@ -1,18 +1,22 @@
 """The copy from the ledger to a real MLflow database."""
 
 import math
+import shutil
 import sqlite3
 from contextlib import closing
 
 import pytest
 from mlflow import MlflowClient
 from mlflow.entities import ViewType
+from mlflow.exceptions import MlflowException
 from sqlalchemy import Engine, event
 
 from parity.runs.result import Point, Result
-from parity.store.ledger import Ledger
+from parity.store.ledger import Ledger, Link
 from parity.store.store import Store
 from parity.sweep.mirror.copier import Copier
+from parity.sweep.mirror.database import local_database
+from parity.sweep.mirror.experiment import Experiment
 from tests.support import runs
 from tests.system.support import assert_mirrored, mlflow_runs
 
@@ -99,3 +103,68 @@ def test_a_diverged_run_never_sorts_as_best_and_a_run_never_started_is_absent(le
     first, second = client.search_runs([experiment], order_by=["metrics.val_accuracy DESC"])
     assert (first.info.run_name, first.data.params["lr"]) == (RUNS[1].name, "0.001")
     assert second.data.tags["state"] == "diverged" and math.isnan(second.data.metrics["val_accuracy"])
+
+
+def other_store(ledger, monkeypatch, sweep="other"):
+    """A ledger whose clock is years behind."""
+    other = Ledger(Store(ledger.store.path / "other"))
+    with monkeypatch.context() as patch:
+        patch.setattr("time.time_ns", lambda: 10**18)
+        other.enrol(sweep, RUNS)
+        report(other, *[result("finished", 2)] * 3)
+    return other
+
+
+@pytest.mark.parametrize("restarted", [True, False])
+@pytest.mark.parametrize("sweep", ["it's <b>a</b> sweep", "other"])
+def test_older_results_that_are_copied_in_later_arrive_once(ledger, monkeypatch, restarted, sweep):
+    report(ledger, result("running", 1), result("finished", 2))
+    (copier := Copier(ledger.store, None)).catch_up()
+    shutil.copytree(other_store(ledger, monkeypatch, sweep).store.path, ledger.store.path, dirs_exist_ok=True)
+    ledger.store.write("store.json", b'{"format": 1, "id": "of the other store"}')
+    (Copier(ledger.store, None) if restarted else copier).catch_up()
+    assert_mirrored(ledger.store.path)
+    assert all(sweep in copy.data.tags["sweeps"] for copy in mlflow_runs(copier.client))
+
+
+def test_a_follow_up_that_arrives_before_its_parent_is_put_under_it_later(ledger):
+    [trial] = runs(lr=0.5)
+    ledger.enrol("other", [trial], Link("study", RUNS[0].id, trial=1))
+    ledger.report(trial.id, result("finished", 1))
+    for parent in (None, result("finished", 1), result("finished", 1, loss=0.4)):
+        report(ledger, *filter(None, [parent]))
+        copies = {run.data.tags["run_id"]: run for run in mlflow_runs(catch_up(ledger), ViewType.ACTIVE_ONLY)}
+        assert copies[trial.id].data.tags.get("mlflow.parentRunId") == (parent and copies[RUNS[0].id].info.run_id)
+
+
+def test_a_level_mirror_reads_no_run_back_and_a_deleted_run_returns(ledger, monkeypatch):
+    report(ledger, result("finished", 1), result("failed", 0, error="no"))
+    client = catch_up(ledger)
+    with monkeypatch.context() as patch:
+        patch.delattr(Experiment, "started_in")
+        catch_up(ledger)
+    client.delete_run(mlflow_runs(client)[0].info.run_id)
+    assert len(mlflow_runs(catch_up(ledger), ViewType.ACTIVE_ONLY)) == 2
+
+
+def test_a_record_that_mlflow_refuses_holds_no_other_back(ledger):
+    ledger.records[RUNS[0].id].settings = {"no=name": 1}
+    report(ledger, *[result("finished", 1)] * 3)
+    with pytest.raises(MlflowException, match="no=name"):
+        (copier := Copier(ledger.store, None)).catch_up()
+    assert sum(copy.info.status == "FINISHED" for copy in mlflow_runs(copier.client)) == 2
+
+
+def test_damage_deep_in_the_database_costs_one_try(ledger):
+    database = ledger.store.path / "mlflow.db"
+    local_database(ledger.store)
+    with closing(sqlite3.connect(database)) as connection:
+        [[page]] = connection.execute("SELECT rootpage FROM sqlite_master WHERE name = 'runs'")
+    with database.open("r+b") as file:
+        file.seek(4096 * (page - 1))
+        file.write(b"junk" * 1024)
+    report(ledger, *[result("finished", 1)] * 3)
+    with pytest.raises(MlflowException, match="malformed"):
+        catch_up(ledger)
+    catch_up(ledger)
+    assert_mirrored(ledger.store.path)

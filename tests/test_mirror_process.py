@@ -1,14 +1,19 @@
 """How the mirror finds its database, and what it says when it can't copy."""
 
+import shutil
+import sqlite3
 import threading
+from contextlib import closing
 
 import pytest
+from mlflow import MlflowClient
 from mlflow.store.db import utils as databases
+from mlflow.tracking._tracking_service.utils import _artifact_repos_cache
 
-from parity.errors import StoreError, UserError
+from parity.errors import StoreError
 from parity.store.store import Store
-from parity.sweep.mirror import copier, process
-from parity.sweep.mirror.database import local_database
+from parity.sweep.mirror import copier, process, reports
+from parity.sweep.mirror.database import local_database, prepare
 
 
 @pytest.fixture
@@ -46,10 +51,34 @@ def test_a_database_that_is_down_is_not_retried_by_mlflow_too(tmp_path, naps, ca
     assert naps == [1, 1] and "is behind" in capsys.readouterr().out
 
 
-def test_a_damaged_database_is_named_with_its_cure(tmp_path):
-    (tmp_path / "mlflow.db").write_bytes(b"not a database" * 100)
-    with pytest.raises(UserError, match=r"mlflow\.db is damaged: delete it"):
-        local_database(Store(tmp_path))
+@pytest.mark.parametrize("harm", ["junk", "empty", "half", "older"])
+def test_a_database_that_cant_be_used_is_set_aside_and_made_again(tmp_path, harm, caplog):
+    local_database(store := Store(tmp_path))
+    with closing(sqlite3.connect(path := tmp_path / "mlflow.db")) as connection, connection:
+        connection.execute("UPDATE alembic_version SET version_num = 'older'")
+    older = path.read_bytes()
+    path.write_bytes(
+        bad := {"junk": b"junk" * 500, "empty": b"", "half": older[: len(older) // 2], "older": older}[harm]
+    )
+    assert MlflowClient(local_database(store)).search_experiments()
+    assert store.read("damaged/mlflow.db") == bad and "rebuilt from the ledger" in caplog.text
+
+
+def test_a_copied_store_keeps_its_reports_to_itself(tmp_path):
+    def log(folder, text, uri=None):
+        (page := tmp_path / "page.html").write_text(text)
+        # A report is logged by a new process, which remembers no run's folder.
+        _artifact_repos_cache.clear()
+        reports._log(Store(folder), uri, page, "title", [])
+
+    Store(first := tmp_path / "first").create()
+    for uri in (None, shared := prepare(tmp_path / "shared.db")):
+        log(first, "first", uri)
+    second = shutil.copytree(first, tmp_path / "second")
+    for uri in (None, shared):
+        log(second, "second", uri)
+    assert [page.read_text() for page in first.rglob("report.html")] == ["first"] * 2
+    assert sorted(page.read_text() for page in second.rglob("report.html")) == ["first", "second", "second"]
 
 
 def test_a_folder_that_a_uri_would_misread_holds_its_own_database(tmp_path):

@@ -1,30 +1,24 @@
 """Brings MLflow level with the ledger. It can be killed at any point, and started again."""
 
-import math
+from collections import defaultdict
 from dataclasses import dataclass, field
 
 from mlflow import MlflowClient
-from mlflow.entities import Metric, Param, RunTag
+from mlflow.entities import Metric, Param, RunTag, ViewType
 from mlflow.entities import Run as MlflowRun
-from sqlalchemy import Engine, event
+from mlflow.exceptions import MlflowException
 
 from parity.runs.settings import show
-from parity.store.ledger import DAMAGED, Ledger, Record
+from parity.store.ledger import Ledger, Record
 from parity.store.store import Store
-from parity.sweep.mirror import database, view
+from parity.sweep.mirror import contents, database
+from parity.sweep.mirror.contents import PARENT, STATUS, Version, start_time
+from parity.sweep.mirror.experiment import Experiment, hour_of, mark_of
 
-_STATUS = {
-    "pending": "KILLED",
-    "running": "RUNNING",
-    "finished": "FINISHED",
-    "diverged": "FINISHED",
-    "failed": "FAILED",
-}
-_CURVES = ("train_loss", "val_loss", "val_accuracy")
 # log_batch takes 1,000 items, and the first call also carries the params and tags.
 _METRICS_PER_CALL = 800
-_RECORDS_PER_MARK = 200
-_LONGEST_VALUE = 5000
+# A sweep's name, and an hour in which some of its runs started.
+Place = tuple[str, int]
 
 
 @dataclass
@@ -32,119 +26,134 @@ class _Copy:
     """What MLflow holds of one run."""
 
     mlflow_id: str
+    place: Place
     status: str
-    updated: int = 0
+    version: Version = ()
     has_params: bool = False
     # Values by metric and step; None until they have been read back from MLflow.
     metrics: dict[tuple[str, int], float] | None = None
     keys: list[str] = field(default_factory=list)
 
 
-class Experiment:
-    """One sweep's runs. A tag on it says up to which update of the ledger it is complete."""
-
-    def __init__(self, client: MlflowClient, sweep: str, store: Store, own_database: bool) -> None:
-        self.client, self.store_id = client, str(store.identity())
-        self._mark = f"parity.complete.{self.store_id}"
-        found = client.get_experiment_by_name(sweep)
-        if found is None:
-            # Without this tag the UI opens in its view for language models, which has no table of runs.
-            tags = {"mlflow.experimentKind": "custom_model_development"}
-            artifacts = (store.local_folder / "artifacts").as_uri() if own_database else None
-            found = client.get_experiment(client.create_experiment(sweep, artifacts, tags))
-        elif found.lifecycle_stage != "active":
-            # This also revives the copies that the mirror had replaced, so all of it must be gone over again.
-            client.restore_experiment(found.experiment_id)
-            client.set_experiment_tag(found.experiment_id, self._mark, "0")
-            found = client.get_experiment(found.experiment_id)
-        if view.TAG not in found.tags:
-            client.set_experiment_tag(found.experiment_id, view.TAG, view.STATE)
-        self.id, self.complete = found.experiment_id, int(found.tags.get(self._mark, 0))
-        self.copies: dict[str, _Copy] = {}
-        self._searched_from = math.inf
-
-    def mark(self, updated: int) -> None:
-        if updated > self.complete:
-            self.client.set_experiment_tag(self.id, self._mark, str(updated))
-            self.complete = updated
-
-    def search_from(self, start: int) -> None:
-        """Learns which of the runs that started at or after `start` are here already."""
-        if start >= self._searched_from:
-            return
-        before = "" if math.isinf(self._searched_from) else f" and attributes.start_time < {self._searched_from}"
-        for run in self.search(f"attributes.start_time >= {start}{before}"):
-            run_id = run.data.tags["run_id"]
-            if run_id not in self.copies:
-                updated = int(run.data.tags.get("parity.updated", 0))
-                self.copies[run_id] = _Copy(run.info.run_id, run.info.status, updated, keys=list(run.data.metrics))
-            elif self.copies[run_id].mlflow_id != run.info.run_id:
-                self.client.delete_run(run.info.run_id)
-        self._searched_from = start
-
-    def search(self, condition: str) -> list[MlflowRun]:
-        runs: list[MlflowRun] = []
-        token = None
-        while True:
-            query = f"tags.`parity.store` = '{self.store_id}' and {condition}"
-            page = self.client.search_runs([self.id], query, page_token=token)
-            runs += page
-            if not (token := page.token):
-                return runs
-
-
 class Copier:
+    """Copies a store's records to the MLflow at `uri`, or with no URI to the store's own database."""
+
     def __init__(self, store: Store, uri: str | None) -> None:
         self.store, self._own_database = store, not uri
-        uri = uri or database.local_database(store)
-        if self._own_database:
-            event.listen(Engine, "connect", database.write_ahead)
-        self.client = MlflowClient(uri)
+        self.client = MlflowClient(uri or database.database_for_writing(store))
         self.ledger = Ledger(store)
-        self._unread = list(self.ledger.records.values())
         self._experiments: dict[str, Experiment] = {}
+        # By run id, for the places that have been read back.
+        self._copies: dict[str, _Copy] = {}
+        self._read: set[Place] = set()
+        self._changed: set[Place] = set()
+        # Where each record belonged when it was last looked at. None until the first look.
+        self._places: dict[str, Place] | None = None
 
     def experiment(self, sweep: str) -> Experiment:
         if sweep not in self._experiments:
-            self._experiments[sweep] = Experiment(self.client, sweep, self.store, self._own_database)
+            own = self._own_database
+            self._experiments[sweep] = Experiment(self.client, sweep, self.store, own, shared=not own)
         return self._experiments[sweep]
 
+    def marks(self) -> dict[Place, str]:
+        """Returns the mark that each place has once MLflow is level with the ledger."""
+        versions: dict[Place, dict[str, Version]] = defaultdict(dict)
+        for record in self.ledger.records.values():
+            if record.started:
+                versions[_place(record)][record.run_id] = self._version(record)
+        return {place: mark_of(held) for place, held in versions.items()}
+
     def catch_up(self) -> None:
-        changed = {record.run_id: record for record in self._unread + self.ledger.refresh() if record.started}
-        self._unread = []
-        by_sweep: dict[str, list[Record]] = {}
-        for record in sorted(changed.values(), key=lambda record: record.updated):
-            if record.updated > self.experiment(record.sweeps[0]).complete:
-                by_sweep.setdefault(record.sweeps[0], []).append(record)
-        for sweep, records in by_sweep.items():
-            experiment = self.experiment(sweep)
-            # A run whose record was lost to damage has a new start time, and may be here under its old one.
-            experiment.search_from(0 if self.store.names(DAMAGED) else min(map(_start_time, records)))
-            for number, record in enumerate(records, 1):
+        """Copies what MLflow lacks. A record that MLflow refuses is raised only after all the others are copied."""
+        records = [record for record in self.ledger.refresh() if record.started]
+        if self._places is None:
+            self._places = {run_id: _place(record) for run_id, record in self.ledger.records.items() if record.started}
+            for place in self._doubtful():
+                self._read_back(place)
+            records = [self.ledger.records[run_id] for run_id, place in self._places.items() if place in self._read]
+        refusal = None
+        for record in sorted(records, key=lambda record: record.updated):
+            # Another store's record of a run has another start, and the copy may lie under the earlier one.
+            self._read_back(self._places.get(record.run_id, _place(record)))
+            self._places[record.run_id] = _place(record)
+            try:
                 self._copy(record)
-                if number % _RECORDS_PER_MARK == 0 or number == len(records):
-                    experiment.mark(record.updated)
-        if by_sweep and self._own_database:
+            except MlflowException as error:
+                if error.error_code != "INVALID_PARAMETER_VALUE":
+                    raise
+                refusal = error
+        self._mark()
+        if refusal:
+            raise refusal
+
+    def _doubtful(self) -> set[Place]:
+        """Returns the places where MLflow may differ from the ledger."""
+        wanted = self.marks()
+        trained = {sweep for sweep, _ in wanted}
+        # After a merge of stores, a copy may lie in the experiment of a sweep that only shares its run.
+        sharing = {sweep for record in self.ledger.records.values() for sweep in record.sweeps} - trained
+        held: dict[Place, str] = {}
+        deleted = set()
+        for sweep in trained | {name for name in sharing if self._is_active(name)}:
+            held |= {(sweep, hour): mark for hour, mark in self.experiment(sweep).marks.items()}
+            for run in self.experiment(sweep).search(stage=ViewType.DELETED_ONLY):
+                # Copies that the mirror itself replaced are of earlier versions. This one was deleted by hand.
+                record = self.ledger.records.get(run.data.tags["run_id"])
+                if record and _version_of(run) == self._version(record):
+                    deleted.add(_place(record))
+        return deleted | {place for place in wanted | held if held.get(place) != wanted.get(place, mark_of({}))}
+
+    def _is_active(self, sweep: str) -> bool:
+        found = self.client.get_experiment_by_name(sweep)
+        return found is not None and found.lifecycle_stage == "active"
+
+    def _read_back(self, place: Place) -> None:
+        if place in self._read:
+            return
+        self._read.add(place)
+        self._will_change(place)
+        for run in self.experiment(place[0]).started_in(place[1]):
+            if (run_id := run.data.tags["run_id"]) in self._copies:
+                self._replace(run.info.run_id, self._copies[run_id].mlflow_id)
+            else:
+                self._copies[run_id] = _Copy(
+                    run.info.run_id, place, run.info.status, _version_of(run), keys=list(run.data.metrics)
+                )
+
+    def _will_change(self, place: Place) -> None:
+        self.experiment(place[0]).unmark(place[1])
+        self._changed.add(place)
+
+    def _mark(self) -> None:
+        if not self._changed:
+            return
+        held: dict[Place, dict[str, Version]] = {place: {} for place in self._changed}
+        for run_id, copy in self._copies.items():
+            if copy.place in held:
+                held[copy.place][run_id] = copy.version
+        for (sweep, hour), versions in held.items():
+            self.experiment(sweep).mark(hour, mark_of(versions))
+        self._changed.clear()
+        if self._own_database:
             database.settle(self.store)
 
     def _copy(self, record: Record) -> str:
-        experiment, status = self.experiment(record.sweeps[0]), _STATUS[record.result.state]
-        copy = experiment.copies.get(record.run_id)
-        if copy and (copy.updated, copy.status) == (record.updated, status):
+        """Makes the record's copy complete, and returns its id in MLflow."""
+        self._read_back(_place(record))
+        copy, version = self._copies.get(record.run_id), self._version(record)
+        if copy and copy.version == version:
             return copy.mlflow_id
-        metrics = _metrics(record)
-        if copy and not self._agrees(copy, metrics, record.result.done):
-            # Steps since the last checkpoint were trained again with other rounding, and MLflow can't drop points.
-            self.client.delete_run(copy.mlflow_id)
-            copy = None
-        tags = _tags(record)
-        if copy is None:
-            first = {"run_id": record.run_id, "parity.store": experiment.store_id, **self._parent_tag(record)}
-            if status != "RUNNING":
-                # This saves a transaction. The status, which is set last, then vouches for the rest.
-                first, tags = first | tags, {}
-            run = self.client.create_run(experiment.id, _start_time(record), first, record.name[:250])
-            copy = experiment.copies[record.run_id] = _Copy(run.info.run_id, "RUNNING", metrics={})
+        status, metrics, tags = STATUS[record.result.state], contents.metrics(record), contents.tags(record)
+        if parent := self._parent(record):
+            tags = {PARENT: self._copy(parent)} | tags
+        if copy:
+            self._will_change(copy.place)
+        # Steps since the last checkpoint may have been trained again with other rounding, and MLflow can't drop points.
+        if copy is None or not self._agrees(copy, metrics, record.result.done):
+            # Giving the tags at once saves a transaction. The status, which is set last, then vouches for the rest.
+            first, tags = ({}, tags) if status == "RUNNING" else (tags, {})
+            copy = self._create(record, first)
 
         assert copy.metrics is not None
         new = [metric for metric in metrics if (metric.key, metric.step) not in copy.metrics]
@@ -160,12 +169,30 @@ class Copier:
             self.client.update_run(copy.mlflow_id, status)
         elif status != copy.status:
             self.client.set_terminated(copy.mlflow_id, status, record.updated // 1000)
-        copy.status, copy.updated, copy.has_params = status, record.updated, True
+        copy.status, copy.version, copy.has_params = status, version, True
         copy.metrics |= {(metric.key, metric.step): metric.value for metric in metrics}
         if record.result.done:
             copy.keys = list({key for key, _ in copy.metrics})
             copy.metrics = None
         return copy.mlflow_id
+
+    def _create(self, record: Record, tags: dict[str, str]) -> _Copy:
+        """Starts a new copy, in the place of the record's present one if it has one."""
+        self._will_change(place := _place(record))
+        experiment = self.experiment(place[0])
+        tags = {"run_id": record.run_id, "parity.store": experiment.store_id} | tags
+        run = self.client.create_run(experiment.id, start_time(record), tags, record.name[:250])
+        if old := self._copies.get(record.run_id):
+            self._replace(old.mlflow_id, run.info.run_id)
+        copy = self._copies[record.run_id] = _Copy(run.info.run_id, place, "RUNNING", metrics={})
+        return copy
+
+    def _replace(self, old: str, new: str) -> None:
+        """Deletes one copy of a run, and hands its follow-ups to another."""
+        for experiment in self._experiments.values():
+            for child in experiment.search(f"tags.`{PARENT}` = '{old}'"):
+                self.client.set_tag(child.info.run_id, PARENT, new)
+        self.client.delete_run(old)
 
     def _agrees(self, copy: _Copy, metrics: list[Metric], complete: bool) -> bool:
         if copy.metrics is None:
@@ -177,44 +204,18 @@ class Copier:
         held = copy.metrics.items()
         return all(repr(wanted.get(place, None if complete else value)) == repr(value) for place, value in held)
 
-    def _parent_tag(self, record: Record) -> dict[str, str]:
-        parent = record.link and self.ledger.records.get(record.link.parent_id)
-        if not parent:
-            return {}
-        experiment = self.experiment(parent.sweeps[0])
-        if parent.run_id not in experiment.copies:
-            experiment.search_from(_start_time(parent))
-        return {"mlflow.parentRunId": self._copy(parent)}
+    def _parent(self, record: Record) -> Record | None:
+        parent = self.ledger.records.get(record.link.parent_id) if record.link else None
+        # In merged stores, two runs can each be the other's follow-up.
+        return parent if parent and parent.started and not parent.link else None
+
+    def _version(self, record: Record) -> Version:
+        return contents.version(STATUS[record.result.state], contents.tags(record), self._parent(record) is not None)
 
 
-def _start_time(record: Record) -> int:
-    return (record.started or 0) // 1000
+def _place(record: Record) -> Place:
+    return record.sweeps[0], hour_of(start_time(record))
 
 
-def _metrics(record: Record) -> list[Metric]:
-    result = record.result
-    points = [(name, getattr(point, name), point.time, point.images) for point in result.curve for name in _CURVES]
-    if result.done:
-        time, images = record.updated / 1e6, result.curve[-1].images if result.curve else 0
-        finals = {"test_accuracy": result.test_accuracy, "seconds": result.seconds, **result.summary}
-        # At step 0, so that the UI draws them as bars and not as curves of one point.
-        points += [(name, value, time, 0) for name, value in finals.items()]
-        if result.diverged_at is not None:
-            # The table of runs shows each curve's last value, which must not pass for a final score.
-            points += [(name, math.nan, time, max(result.diverged_at, images + 1)) for name in _CURVES]
-    return [
-        Metric(name, float(value), int(1000 * time), step) for name, value, time, step in points if value is not None
-    ]
-
-
-def _tags(record: Record) -> dict[str, str]:
-    result, link = record.result, record.link
-    tags = {"state": result.state, "sweeps": ", ".join(record.sweeps), **result.environment}
-    if result.beats_chance is not None:
-        tags["beats_chance"] = show(result.beats_chance)
-    if result.error:
-        tags["error"] = result.error
-    if link:
-        role = f"trial {link.trial}" if link.repeats is None else f"repeat of {link.repeats}"
-        tags |= {"parent_id": link.parent_id, "study": link.study, "follow_up": role}
-    return {name: value[:_LONGEST_VALUE] for name, value in tags.items()} | {"parity.updated": str(record.updated)}
+def _version_of(run: MlflowRun) -> Version:
+    return contents.version(run.info.status, run.data.tags, PARENT in run.data.tags)

@@ -11,14 +11,15 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 
 from filelock import FileLock
 
 from parity.errors import StoreError, describe
 from parity.store.lock import OUTAGE_SECONDS
-from parity.store.store import Store, without_secrets
+from parity.store.passwords import redact, without_secrets
+from parity.store.store import Store
 
 log = logging.getLogger(__name__)
 
@@ -38,6 +39,8 @@ _SECONDS_AFTER_A_STOP = 8.0
 _SECONDS_BEFORE_NOTICE = 30.0
 _STILL_COPYING = "Still copying results to MLflow. Ctrl-C loses nothing: `parity ui` copies the rest."
 _LAST_TRIES = 3
+# Starts the lines that the mirror itself prints. They hold no password, and redacting could blot out their words.
+_OWN = "mirror: "
 
 
 @contextmanager
@@ -49,14 +52,16 @@ def mirroring(store: Store, tracking_uri: str | None) -> Iterator[None]:
         [sys.executable, "-P", "-c", f"import {__name__}; {__name__}.main()"],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
+        # Whatever a library prints there must lose its passwords too.
+        stderr=subprocess.STDOUT,
         text=True,
+        errors="replace",
         env={**os.environ, **QUIET, **_IMPATIENT, **_IN_ORDER, **where},
         # Out of reach of a Ctrl-C, so that it can still record the stop.
         start_new_session=True,
     ) as child:
         assert child.stdin is not None and child.stdout is not None
-        messages = child.stdout
-        relay = threading.Thread(target=lambda: [log.warning(line.strip()) for line in messages], daemon=True)  # type: ignore[func-returns-value]
+        relay = threading.Thread(target=_relay, args=(child.stdout, store, tracking_uri), daemon=True)
         relay.start()
         patience: float | None = _SECONDS_AFTER_A_STOP
         notice = threading.Timer(_SECONDS_BEFORE_NOTICE, log.info, [_STILL_COPYING])
@@ -73,6 +78,18 @@ def mirroring(store: Store, tracking_uri: str | None) -> Iterator[None]:
                 notice.cancel()
                 child.kill()
                 relay.join()
+
+
+def _relay(lines: Iterable[str], store: Store, tracking_uri: str | None) -> None:
+    for line in lines:
+        if line.startswith(_OWN):
+            log.warning("%s", line.removeprefix(_OWN).rstrip())
+        else:
+            log.warning("%s", redact(redact(line.rstrip(), tracking_uri), store.location))
+
+
+def _tell(message: str) -> None:
+    print(_OWN + message, flush=True)
 
 
 def main() -> None:
@@ -110,18 +127,18 @@ def _follow(store: Store, uri: str, finish: threading.Event) -> None:
             copier.catch_up()
         except Exception as error:
             # After an error, nothing that was known of MLflow's contents is trusted.
-            copier, cause = None, describe(error).replace(uri or "\0", without_secrets(uri))[:300]
+            copier, cause = None, redact(describe(error), uri)[:300]
             last_tries += last
             if last_tries == _LAST_TRIES:
-                return print(f"{place} is behind. Every result is safe; run again to catch up. ({cause})", flush=True)
+                return _tell(f"{place} is behind. Every result is safe; run again to catch up. ({cause})")
             # An outage of the store is the driver's to report.
             if not blamed and not isinstance(error, StoreError):
-                print(f"{place} can't be written. Training goes on, and it will catch up. ({cause})", flush=True)
+                _tell(f"{place} can't be written. Training goes on, and it will catch up. ({cause})")
                 blamed = True
             time.sleep(1) if last else finish.wait(3 * _SECONDS_BETWEEN_LOOKS)
             continue
         if blamed:
-            print(f"{place} has caught up.", flush=True)
+            _tell(f"{place} has caught up.")
         if last:
             return
         blamed = False

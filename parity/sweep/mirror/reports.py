@@ -9,7 +9,9 @@ from pathlib import Path
 
 from parity.errors import describe
 from parity.runs.run import digest
-from parity.store.store import Store, without_secrets
+from parity.store.passwords import redact, without_secrets
+from parity.store.store import Store
+from parity.sweep.janitor import janitor
 from parity.sweep.mirror.process import QUIET
 from parity.sweep.mirror.ui import is_server
 
@@ -26,14 +28,15 @@ def log_report(store: Store, tracking_uri: str | None, page: Path, title: str, v
     # On its input and not on its command line, since the store and the URI may hold passwords.
     request = json.dumps([store.location, tracking_uri, str(page.expanduser().resolve()), title, verdicts])
     try:
-        child = subprocess.run(
-            [sys.executable, "-P", "-c", f"import {__name__}; {__name__}.main()"],
-            input=request,
-            capture_output=True,
-            text=True,
-            env={**os.environ, **QUIET, **_IMPATIENT},
-            timeout=_MOST_SECONDS,
-        )
+        with janitor():
+            child = subprocess.run(
+                [sys.executable, "-P", "-c", f"import {__name__}; {__name__}.main()"],
+                input=request,
+                capture_output=True,
+                text=True,
+                env={**os.environ, **QUIET, **_IMPATIENT},
+                timeout=_MOST_SECONDS,
+            )
         cause = child.returncode and (child.stdout.strip() or f"exit status {child.returncode}")
     except subprocess.TimeoutExpired:
         cause = f"no answer in {_MOST_SECONDS} s"
@@ -47,19 +50,23 @@ def main() -> None:
     try:
         _log(Store(location), uri, Path(page), title, verdicts)
     except Exception as error:
-        print(describe(error).replace(uri or "\0", without_secrets(uri or ""))[:300])
+        print(redact(describe(error), uri)[:300])
         sys.exit(1)
 
 
 def _log(store: Store, uri: str | None, page: Path, title: str, verdicts: list[str]) -> None:
     from mlflow import MlflowClient
 
-    from parity.sweep.mirror.copier import Experiment
-    from parity.sweep.mirror.database import local_database
+    from parity.sweep.mirror.database import artifacts, local_database
+    from parity.sweep.mirror.experiment import Experiment
 
     client = MlflowClient(uri or local_database(store))
     # Only a server has a place of its own for files. A database would put them in the working directory.
-    experiment = Experiment(client, EXPERIMENT, store, own_database=not is_server(uri))
+    in_store = not is_server(uri)
+    experiment = Experiment(client, EXPERIMENT, store, in_store, shared=bool(uri))
+    if uri and in_store and experiment.artifacts != artifacts(store):
+        # An experiment has one folder for files, and this one's lies in another store that shares the database.
+        experiment = Experiment(client, f"{EXPERIMENT} {digest(artifacts(store))[:8]}", store, in_store, shared=True)
     tags = {"parity.store": experiment.store_id, "parity.report": digest(title)}
     found = experiment.search(f"tags.`parity.report` = '{tags['parity.report']}'")
     run_id = (found[0] if found else client.create_run(experiment.id, tags=tags, run_name=title[:250])).info.run_id

@@ -10,12 +10,14 @@ import threading
 import time
 from collections.abc import Callable
 
-from parity.errors import UserError
+from parity.errors import UserError, describe
 from parity.store.ledger import Ledger
 from parity.store.lock import claim, has_driver
-from parity.store.store import Store, without_secrets
+from parity.store.passwords import redact, without_secrets
+from parity.store.store import Store
+from parity.sweep.janitor import janitor
 from parity.sweep.mirror import view
-from parity.sweep.mirror.database import local_database
+from parity.sweep.mirror.database import artifacts, local_database
 from parity.sweep.mirror.process import QUIET, mirroring
 
 log = logging.getLogger(__name__)
@@ -37,12 +39,14 @@ def link(store: Store, tracking_uri: str | None, sweep: str, port: int) -> str:
     """The address of a sweep's table of runs."""
     os.environ.update(QUIET, MLFLOW_HTTP_REQUEST_MAX_RETRIES="0")
     from mlflow import MlflowClient
-    from mlflow.exceptions import MlflowException
 
+    uri = tracking_uri or local_database(store)
     try:
-        found = MlflowClient(tracking_uri or local_database(store)).get_experiment_by_name(sweep)
-    except MlflowException as error:
-        raise UserError(f"can't reach MLflow at {without_secrets(tracking_uri or '')}: is its server up?") from error
+        found = MlflowClient(uri).get_experiment_by_name(sweep)
+    # A malformed URI raises whatever its parser or its database's driver likes, often with the password in it.
+    except Exception as error:
+        cause = redact(describe(error), uri)[:300]
+        raise UserError(f"can't reach MLflow at {without_secrets(uri)}: is its server up? ({cause})") from None
     root = without_secrets(tracking_uri or "").rstrip("/") if is_server(tracking_uri) else f"http://127.0.0.1:{port}"
     page = f"experiments/{found.experiment_id}/runs" if found else "experiments"
     shared = f"&{view.QUERY}" if found and view.TAG in found.tags else ""
@@ -62,6 +66,7 @@ def check_port(port: int) -> None:
         ) from None
 
 
+@janitor()
 def serve(store: Store, tracking_uri: str | None, port: int, ready: Callable[[], None]) -> None:
     """Runs MLflow's server on loopback until a signal stops it. Calls `ready` once a browser would get an answer."""
     backend = tracking_uri or local_database(store)
@@ -75,21 +80,23 @@ def serve(store: Store, tracking_uri: str | None, port: int, ready: Callable[[],
         "PYTHONWARNINGS": f"{os.environ.get('PYTHONWARNINGS', '')},ignore:starlette.middleware.wsgi",
     }
     options = ["--host", "127.0.0.1", "--port", str(port), "--workers", "1", "--uvicorn-opts", "--log-level warning"]
-    options += ["--artifacts-destination", (store.local_folder / "artifacts").as_uri()]
+    options += ["--artifacts-destination", artifacts(store)]
     # The server inherits this. It would get a Ctrl-C twice, once through MLflow's launcher, and end in a traceback.
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
     command = [sys.executable, "-P", "-m", "mlflow", "server", *options]
-    with subprocess.Popen(command, env=environment, stderr=subprocess.PIPE, text=True, errors="replace") as server:
+    with subprocess.Popen(
+        command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, errors="replace"
+    ) as server:
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             # Under nohup a hang-up must stay ignored.
             if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
                 signal.signal(number, lambda *_: server.terminate())
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         threading.Thread(target=_when_listening, args=(port, ready), daemon=True).start()
-        for line in server.stderr or ():
+        for line in server.stdout or ():
             # This one advises options that `parity ui` lacks.
             if not line.startswith("[MLflow] Security middleware enabled"):
-                print(line, end="", file=sys.stderr, flush=True)
+                print(redact(line, tracking_uri), end="", file=sys.stderr, flush=True)
     if server.returncode not in (0, -signal.SIGTERM):
         raise UserError(f"MLflow's server stopped with code {server.returncode}: `parity ui` starts it again")
 
