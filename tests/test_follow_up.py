@@ -2,23 +2,27 @@
 
 import math
 import random
+import shutil
 import sqlite3
 from contextlib import closing
 from dataclasses import replace
+from pathlib import Path
 
 import optuna
 import pytest
+import torch
 from torch import nn
 
 import parity
 from parity.results.summary import findings
-from parity.runs.catalog import MODELS
+from parity.results.versions import is_current
+from parity.runs.catalog import MODELS, OPTIMIZERS, make_run
 from parity.runs.result import Point, Result
 from parity.runs.result import Test as Score
 from parity.store.ledger import Ledger
 from parity.store.store import Store, sqlite_uri
 from parity.sweep.follow_up import FollowUps
-from parity.sweep.follow_up.search import importance
+from parity.sweep.follow_up.search import Search, importance
 from tests.support import runs
 
 
@@ -145,8 +149,75 @@ def test_optunas_file_is_written_in_a_folder_that_a_uri_would_misread(tmp_path):
     assert list(tmp_path.iterdir()) == [folder]
 
 
-def test_a_file_from_another_version_of_optuna_stops_nothing(tmp_path, caplog):
-    drive(tmp_path, runs(lr=1e-2), trials=1)
-    with closing(sqlite3.connect(tmp_path / "optuna.db")) as connection, connection:
+def held_by_optuna(folder):
+    return len(optuna.load_study(study_name=None, storage=sqlite_uri(folder / "optuna.db")).trials)
+
+
+@pytest.mark.parametrize("harm", ["older version", "junk", "earlier copy"])
+def test_optunas_file_catches_up_by_itself(tmp_path, harm):
+    drive(tmp_path, sweep := runs(lr=1e-2), trials=1)
+    earlier = (path := tmp_path / "optuna.db").read_bytes()
+    drive(tmp_path, sweep, trials=2)
+    with closing(sqlite3.connect(path)) as connection, connection:
         connection.execute("UPDATE alembic_version SET version_num = 'v3.0.0.a'")
-    assert drive(tmp_path, runs(lr=1e-2), trials=2) and "optuna.db can't be written" in caplog.text
+        connection.execute("DELETE FROM study_user_attributes")
+    path.write_bytes({"older version": path.read_bytes(), "junk": b"junk" * 500, "earlier copy": earlier}[harm])
+    assert drive(tmp_path, sweep, trials=2) == [] and held_by_optuna(tmp_path) == 3
+    assert (tmp_path / "damaged" / "optuna.db").exists() == (harm != "earlier copy")
+
+
+def test_a_larger_budget_reaches_optunas_file_though_the_winner_stays(tmp_path, monkeypatch):
+    sweep = runs(lr=3e-3)
+    drive(tmp_path, sweep, trials=5)
+    assert len(drive(tmp_path, sweep, trials=10)) == 5 and held_by_optuna(tmp_path) == 11
+    # A finished sweep has no need of Optuna.
+    monkeypatch.delattr(Search, "__init__")
+    assert drive(tmp_path, sweep, trials=10) == []
+
+
+def test_whichever_record_of_a_study_is_damaged_that_run_alone_is_trained_again(tmp_path):
+    def found(folder):
+        ledger = Ledger(Store(folder))
+        return findings(list(ledger.records.values()), ledger)
+
+    trained = drive(whole := tmp_path / "whole", sweep := runs(lr=1e-2), trials=7)
+    [finding] = found(whole)
+    assert finding.winner_id != sweep[0].id
+    for run_id in {finding.winner_id, *(trained[place].id for place in (0, 2, 7, -1))}:
+        store = Store(shutil.copytree(whole, tmp_path / run_id))
+        for name in store.names("ledger"):
+            store.write(name, store.read(name).replace(f'{{"run_id":"{run_id}'.encode(), b"junk"))
+        assert found(store.path)[0].winner_id == (None if run_id == finding.winner_id else finding.winner_id)
+        assert [run.id for run in drive(store.path, sweep, trials=7)] == [run_id]
+        assert links(store.path) == links(whole) and found(store.path) == [finding]
+
+
+def test_an_edited_optimizer_gets_a_study_of_its_own(tmp_path, registries):
+    @parity.optimizer
+    def mine(parameters, lr):
+        return torch.optim.SGD(parameters, lr)
+
+    first = drive(tmp_path, runs(optimizer="mine", lr=1e-2), trials=5)
+    assert {run.optimizer for run in first} > {"mine"}
+    before, old = links(tmp_path), OPTIMIZERS.pop("mine")
+
+    @parity.optimizer
+    def mine(parameters, lr):  # noqa: F811
+        return torch.optim.SGD(parameters, lr, momentum=0.5)
+
+    assert OPTIMIZERS["mine"] is not old
+    second = {run.id for run in drive(tmp_path, runs(optimizer="mine", lr=1e-2), trials=5)}
+    ledger = Ledger(Store(tmp_path))
+    [finding] = findings(list(filter(is_current, ledger.records.values())), ledger)
+    assert len(second) == 11 and finding.winner_id in second and finding.trials == 5
+    assert finding.study not in {link.study for link in before.values()}
+    assert len(findings(list(ledger.records.values()), ledger)) == 2
+
+
+def test_the_released_stores_study_goes_on_under_its_name(tmp_path):
+    folder = shutil.copytree(Path(__file__).parent / "stores" / "format-1", tmp_path / "store")
+    before = links(folder)
+    parent = make_run(Ledger(Store(folder)).records[next(iter(before.values())).parent_id].settings)
+    assert drive(folder, [parent], trials=2) == [] and drive(folder, [parent], trials=3)
+    assert {link.study for link in links(folder).values()} == {link.study for link in before.values()}
+    assert held_by_optuna(folder) == 4

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from parity.runs.catalog import MODELS, PARITY
 from parity.runs.result import STATES
 from parity.store.ledger import Ledger, Record
+from parity.sweep.follow_up.code import codes, with_parent
 from parity.sweep.follow_up.ranking import REPEATS, best, merit
 
 
@@ -48,11 +49,16 @@ class Finding:
 
 
 def findings(records: list[Record], ledger: Ledger) -> list[Finding]:
+    """The studies that these records take part in. Runs of a user's code that none of them has are left out."""
     wanted = {record.link.study for record in records if record.link}
-    studies = defaultdict(list)
-    for record in ledger.records.values() if wanted else ():
+    if not wanted:
+        return []
+    present, studies = set().union(*map(codes, records)), defaultdict(list)
+    for record in ledger.records.values():
         if record.link and record.link.study in wanted:
-            studies[record.link.study].append(record)
+            needed = set().union(*map(codes, with_parent(record, ledger.records)))
+            if needed <= present:
+                studies[record.link.study].append(record)
     return [_finding(name, members, ledger) for name, members in sorted(studies.items())]
 
 
@@ -60,8 +66,10 @@ def _finding(study: str, members: list[Record], ledger: Ledger) -> Finding:
     links = [member.link for member in members if member.link]
     trials = sum(member.result.done for member in members if member.link and member.link.repeats is None)
     # A larger budget can crown a new winner, and the repeats of the old one stay in the ledger.
-    crowned = [ledger.records[link.repeats] for link in links if link.repeats in ledger.records]
-    if not crowned:
+    repeated = {link.repeats for link in links if link.repeats}
+    crowned = [record for run_id in repeated if (record := ledger.records.get(run_id)) and record.result.done]
+    # While a winner whose record was damaged waits to be trained again, no other run takes its place.
+    if not crowned or len(crowned) < len(repeated):
         return Finding(study, links[0].parent_id, trials, None, None, 0, None, None)
     winner = best(crowned)
     repeats = [m for m in members if m.link and m.link.repeats == winner.run_id and m.result.done]

@@ -6,24 +6,25 @@ The study is built afresh from ledger records for each wave, so it never holds a
 
 import logging
 import math
-import shutil
 from bisect import bisect_left
 from collections.abc import Container
-from functools import cache
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution
 from optuna.trial import FrozenTrial, TrialState
-from sqlalchemy.exc import SQLAlchemyError
+from sqlalchemy.exc import OperationalError, SQLAlchemyError
 
 from parity.errors import UserError, describe
 from parity.runs.catalog import MODELS, make_run
 from parity.runs.run import Run, digest, without
 from parity.store.ledger import Record
-from parity.store.store import Store, sqlite_uri
+from parity.store.store import DAMAGED, Store, sqlite_uri
 from parity.sweep.declaration import Sweep, grid
+from parity.sweep.follow_up import database
+from parity.sweep.follow_up.code import CODE_SETTINGS
 from parity.sweep.follow_up.ranking import merit
 from parity.training.tracing import GUESS, work_of
 
@@ -33,6 +34,8 @@ _ASKS_PER_TRIAL = 20
 # Optuna advises five trials among the best, which is a quarter of a study of the default size.
 _BEST_SHARE = 0.25
 _FEWEST_FOR_IMPORTANCE = 10
+# Optuna raises RuntimeError for a file that another of its versions wrote, and asserts that its tables have rows.
+_TROUBLE = (SQLAlchemyError, optuna.exceptions.StorageInternalError, RuntimeError, AssertionError, OSError)
 
 
 class Search:
@@ -59,33 +62,55 @@ class Search:
                 break
         return list(runs.values())
 
-    def save(self, store: Store) -> None:
-        path = store.local_folder / "optuna.db"
+    def save(self, store: Store, path: Path, mark: str) -> None:
+        """Brings the study in `optuna.db` level with this history. Trouble with the file is only a warning."""
         try:
-            storage = _storage(store, path)
+            try:
+                self._write(path, mark)
+            except _TROUBLE as error:
+                # A lock or a full disk says nothing about the file.
+                if isinstance(error, OSError) or (isinstance(error, OperationalError) and "no such" not in str(error)):
+                    raise
+                log.warning("%s/%s can't be read. It is kept in %s/, and rebuilt.", store, path.name, DAMAGED)
+                store.set_aside(path.name)
+                path.unlink(missing_ok=True)
+                self._write(path, mark)
+        except _TROUBLE as error:
+            log.warning("%s/%s can't be written (%.200s); the next run tries again", store, path.name, describe(error))
+            return
+        if not store.path:
+            store.write(path.name, path.read_bytes())
+
+    def _write(self, path: Path, mark: str) -> None:
+        if not path.exists():
+            # Made aside and then renamed, because a kill among its first tables leaves a file that never opens.
+            draft = path.with_suffix(".draft")
+            draft.unlink(missing_ok=True)
+            optuna.storages.RDBStorage(sqlite_uri(draft)).engine.dispose()
+            draft.replace(path)
+        storage = optuna.storages.RDBStorage(sqlite_uri(path))
+        try:
+            held = []
+            with suppress(KeyError):
+                held = list(map(_essence, optuna.load_study(study_name=self.name, storage=storage).trials))
+            if held != list(map(_essence, self.history[: len(held)])):
+                # A widened sweep brought new parents, or a failed trial has since finished.
+                optuna.delete_study(study_name=self.name, storage=storage)
+                held = []
             study = optuna.create_study(
                 storage=storage, study_name=self.name, direction="maximize", load_if_exists=True
             )
-            held = [_essence(trial) for trial in study.trials]
-            if held != [_essence(trial) for trial in self.history[: len(held)]]:
-                # A widened sweep brought new parents, or a failed trial has since finished.
-                optuna.delete_study(study_name=self.name, storage=storage)
-                return self.save(store)
             study.add_trials(self.history[len(held) :])
-        # Optuna raises RuntimeError for a file that another of its versions wrote.
-        except (SQLAlchemyError, optuna.exceptions.StorageInternalError, RuntimeError, OSError) as error:
-            advice = "delete it, and the next run rebuilds it"
-            log.warning("%s/%s can't be written (%.200s); %s", store, path.name, describe(error), advice)
-            return
-        if not store.path:
+            study.set_user_attr(database.MARK, mark)
+        finally:
             # Whatever SQLite's journal mode, the file is complete once it is closed.
+            storage.remove_session()
             storage.engine.dispose()
-            store.write(path.name, path.read_bytes())
 
     def _run(self, params: dict[str, Any]) -> Run | None:
         """None for values that the model refuses."""
         rounded = {name: float(f"{value:.4g}") if isinstance(value, float) else value for name, value in params.items()}
-        settings = without(self.origin.settings, ["model_code", "optimizer_code"]) | rounded
+        settings = without(self.origin.settings, CODE_SETTINGS) | rounded
         try:
             # As a sweep declares it, which drops the settings that no longer apply and fills those that come to.
             [run] = Sweep("trial", grid(**settings)).runs()
@@ -127,7 +152,7 @@ def importance(trials: list[Record]) -> dict[str, float]:
     if len(trials) < _FEWEST_FOR_IMPORTANCE or merits[0] == merits[-math.ceil(_BEST_SHARE * len(trials))]:
         return {}
     choices: dict[str, list[Any]] = {}
-    for name in without(trials[0].settings, ["optimizer_code"]):
+    for name in without(trials[0].settings, CODE_SETTINGS):
         values = [trial.settings.get(name) for trial in trials]
         if len(set(values)) > 1 and None not in values:
             choices[name] = _thirds(values) if isinstance(values[0], float) else values
@@ -160,19 +185,4 @@ def _space(parents: list[Record]) -> dict[str, Any]:
 
 
 def _essence(trial: FrozenTrial) -> tuple[object, ...]:
-    return trial.user_attrs, trial.state, trial.distributions
-
-
-@cache
-def _storage(store: Store, path: Path) -> optuna.storages.RDBStorage:
-    # An object store's file may have gained studies from another machine since this one last worked on it.
-    if not (store.path and path.exists()):
-        # Made aside and then renamed, because a kill among its first tables leaves a file that never opens.
-        draft = path.with_suffix(".draft")
-        draft.unlink(missing_ok=True)
-        if not store.path and store.exists(path.name):
-            with store.reading(path.name) as source, draft.open("wb") as target:
-                shutil.copyfileobj(source, target)
-        optuna.storages.RDBStorage(sqlite_uri(draft)).engine.dispose()
-        draft.replace(path)
-    return optuna.storages.RDBStorage(sqlite_uri(path))
+    return trial.user_attrs, trial.state, trial.value, trial.distributions

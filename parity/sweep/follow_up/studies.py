@@ -2,11 +2,16 @@
 
 from collections import defaultdict
 from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import count
+from pathlib import Path
 
 from parity.runs.catalog import MODELS, OPTIMIZERS, make_run
 from parity.runs.run import Run, Settings, digest, without
 from parity.store.ledger import Ledger, Link, Record
-from parity.sweep.follow_up.ranking import REPEATS, best
+from parity.sweep.follow_up import database
+from parity.sweep.follow_up.code import with_parent
+from parity.sweep.follow_up.ranking import REPEATS, best, merit
 
 # Trials suggested at a time. Each wave waits for the one before, so the search never depends on timing.
 _WAVE = 5
@@ -14,9 +19,11 @@ Family = frozenset[tuple[str, object]]
 
 
 def family(settings: Settings) -> Family:
-    """Equal for runs of one architecture, task and budget, which share a study."""
+    """Equal for runs of one architecture, task, budget and version of the user's code, which share a study."""
     mixes = MODELS[settings["model"]].mixes if settings["model"] in MODELS else ()
-    return frozenset(without(settings, (*mixes, "optimizer_code", "batch_size", "seed")).items())
+    # The built-in optimizers share a study. A user's has its own, so that an edit to it starts a new one.
+    own = {"optimizer": settings["optimizer"]} if "optimizer_code" in settings else {}
+    return frozenset((without(settings, (*mixes, "batch_size", "seed")) | own).items())
 
 
 @dataclass
@@ -37,8 +44,6 @@ class FollowUps:
         self._active: dict[Family, None] = {}
         self._tried: set[str] = set()
         self._members: dict[str, list[str]] = defaultdict(list)
-        # Looked at once: if the file is missing, every study has to write itself again.
-        self._has_database = ledger.store.exists("optuna.db")
         if not trials:
             return
         for record in ledger.records.values():
@@ -73,7 +78,8 @@ class FollowUps:
         return self._advance(key) if key in self._active and not self._waiting[key] else []
 
     def run_ids(self) -> list[str]:
-        return [run_id for key in self._active for run_id in self._studies[key].members]
+        """The runs of the studies that this sweep takes part in."""
+        return [member.run_id for key in self._active for member in self._current(self._studies[key])]
 
     def _study(self, key: Family) -> _Study:
         if key not in self._studies:
@@ -85,39 +91,100 @@ class FollowUps:
         self._waiting[key].add(run.id)
         self._family_of[run.id] = key
 
+    def _current(self, study: _Study) -> list[Record]:
+        """The study's runs, without those that stem from other code than the loaded script's."""
+        records = self.ledger.records
+        members = (records[run_id] for run_id in study.members)
+        return [member for member in members if all(map(_can_train, with_parent(member, records)))]
+
     def _advance(self, key: Family) -> list[Run]:
-        study, records = self._studies[key], self.ledger.records
-        members = [records[run_id] for run_id in study.members]
-        self.ledger.enrol(self.sweep, (make_run(member.settings) for member in members if _can_train(member)))
-        unfinished = [m for m in members if not m.result.done and m.run_id not in self._tried and _can_train(m)]
+        study = self._studies[key]
+        members = self._current(study)
+        self.ledger.enrol(self.sweep, (make_run(member.settings) for member in members))
+        unfinished = [member for member in members if not member.result.done and member.run_id not in self._tried]
         runs = [make_run(member.settings) for member in unfinished] or self._next_runs(study, members)
         for run in runs:
             self._wait_for(key, run)
         return runs
 
     def _next_runs(self, study: _Study, members: list[Record]) -> list[Run]:
-        parents = [record for run_id in sorted(study.parents) if _can_train(record := self.ledger.records[run_id])]
-        numbered = {m.link.trial: m for m in members if m.link and m.link.trial is not None}
-        trials = [numbered[number] for number in sorted(numbered)]
-        origin, winner = best(parents), best(parents + [t for t in trials if t.result.done and _can_train(t)])
-        repeats = [run for run in _repeats(winner) if run.id not in self.ledger.records]
-        if len(trials) >= self.trials and not repeats and self._has_database:
-            return []
+        records = self.ledger.records
+        parents = [records[run_id] for run_id in sorted(study.parents)]
+        # Two stores that were merged may each have a trial of one number.
+        trials = sorted(filter(_number, members), key=lambda trial: (_number(trial), trial.run_id))
+        self._save(study, parents, trials)
+        origin, runs = best(parents), self._next_trials(study, parents, trials, self._lost_winners(parents, members))
+        links = [Link(study.name, origin.run_id, trial=number) for number in runs]
+        due = list(runs.values())
+        if not due:
+            winner = best(parents + [trial for trial in trials if trial.result.done])
+            due = [run for run in _repeats(winner) if run.id not in records]
+            links = [Link(study.name, origin.run_id, repeats=winner.run_id)] * len(due)
+        for run, link in zip(due, links, strict=True):
+            self.ledger.enrol(self.sweep, [run], link)
+            study.members.append(run.id)
+        return due
+
+    def _next_trials(
+        self, study: _Study, parents: list[Record], trials: list[Record], lost: list[Run]
+    ) -> dict[int, Run]:
+        """By number, the trials that are missing from the first wave that lacks any.
+
+        A wave is suggested from the waves before it alone, so a trial whose record was lost is suggested again.
+        """
+        numbers = set(map(_number, trials))
+        free = (number for number in count(1) if number not in numbers)
+        if lost:
+            return dict(zip(free, lost, strict=False))
+        first, last = next(free), max([self.trials, *numbers])
+        if first > last:
+            return {}
+        from parity.sweep.follow_up.search import Search
+
+        before = (first - 1) // _WAVE * _WAVE
+        missing = [number for number in range(first, min(before + _WAVE, last) + 1) if number not in numbers]
+        wave = {trial.run_id for trial in trials if before < _number(trial) <= before + _WAVE}
+        search = Search(study.name, best(parents), parents, [trial for trial in trials if _number(trial) <= before])
+        runs = search.suggest(missing[-1] - before, taken=self.ledger.records.keys() - wave)
+        return dict(zip(missing, (run for run in runs if run.id not in wave), strict=False))
+
+    def _lost_winners(self, parents: list[Record], members: list[Record]) -> list[Run]:
+        """Trials that won and whose records were lost to damage. Their repeats hold all but two of their settings."""
+        lost = {}
+        for member in members:
+            link = member.link
+            if link and link.repeats and link.repeats != link.parent_id and link.repeats not in self.ledger.records:
+                for parent in parents:
+                    run = make_run(member.settings | {name: parent.settings[name] for name in ("seed", "always_test")})
+                    if run.id == link.repeats:
+                        lost[run.id] = run
+        return list(lost.values())
+
+    def _save(self, study: _Study, parents: list[Record], trials: list[Record]) -> None:
+        """Writes the study to `optuna.db`, unless the file already has it as it is in the ledger."""
+        mark = digest([(record.run_id, record.result.state, merit(record)) for record in parents + trials])
+        if self._marks.get(study.name) == mark:
+            return
         # Optuna takes a second to import, which a finished sweep shouldn't wait for.
         from parity.sweep.follow_up.search import Search
 
         # The ledger is written before anything that is derived from it.
         self.ledger.save()
-        search = Search(study.name, origin, parents, trials)
-        search.save(self.ledger.store)
-        runs = search.suggest(min(_WAVE, self.trials - len(trials)), taken=self.ledger.records)
-        links = [Link(study.name, origin.run_id, trial=max(numbered, default=0) + 1 + n) for n in range(len(runs))]
-        if not runs:
-            runs, links = repeats, [Link(study.name, origin.run_id, repeats=winner.run_id)] * len(repeats)
-        for run, link in zip(runs, links, strict=True):
-            self.ledger.enrol(self.sweep, [run], link)
-            study.members.append(run.id)
-        return runs
+        Search(study.name, best(parents), parents, trials).save(self.ledger.store, self._database, mark)
+        self._marks[study.name] = mark
+
+    @cached_property
+    def _database(self) -> Path:
+        return database.fetch(self.ledger.store)
+
+    @cached_property
+    def _marks(self) -> dict[str, str]:
+        return database.marks(self._database)
+
+
+def _number(record: Record) -> int:
+    """A trial's number, which starts at 1, or 0 for any other run."""
+    return (record.link and record.link.trial) or 0
 
 
 def _repeats(winner: Record) -> list[Run]:
