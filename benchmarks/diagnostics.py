@@ -100,13 +100,15 @@ def backpack_rows(model: nn.Module, loss: Loss) -> Rows:
 
 def best_seconds(jobs: dict[str, Callable[[], object]], rounds: int) -> dict[str, float]:
     """Jobs take turns, so that a change in the machine's load reaches them all."""
+    # With one thread, CPU time is the wall time less whatever other processes took.
+    clock = time.process_time if torch.get_num_threads() == 1 else time.perf_counter
     best = dict.fromkeys(jobs, float("inf"))
     for _ in range(rounds):
         for name, job in jobs.items():
             for _ in range(3):
-                start = time.perf_counter()
+                start = clock()
                 job()
-                seconds = time.perf_counter() - start
+                seconds = clock() - start
                 best[name] = min(best[name], seconds)
                 if seconds > 0.2:  # long enough that a cold cache doesn't matter
                     break

@@ -45,12 +45,13 @@ class Batched:
         weights = {parameter.untyped_storage().data_ptr() for parameter in self._problem.model.parameters()}
         sizes = []
 
-        def count(tensor: Tensor) -> None:
+        def count(tensor: Tensor) -> Tensor:
             if tensor.layout == torch.strided and tensor.untyped_storage().data_ptr() not in weights:
                 sizes.append(tensor.nbytes)
+            return tensor.detach()
 
         sample = self._problem.select(slice(2))
-        with self._state_kept(), torch.autograd.graph.saved_tensors_hooks(count, lambda nothing: nothing):
+        with self._state_kept(), torch.autograd.graph.saved_tensors_hooks(count, lambda tensor: tensor):
             trace = self._trace(sample)
         sizes += [activation.gradient.nbytes for activation in trace.activations]
         sizes += [tensor.nbytes for tensor in named_inputs(sample.inputs).values()]

@@ -1,5 +1,6 @@
 """Check the fast way against autograd, on the model in hand."""
 
+import math
 from dataclasses import replace
 
 import torch
@@ -16,6 +17,8 @@ from .trace import NotSeparable
 _LOOSEST = 0.03
 # How far two right answers may differ, in units of the change that rounding the inputs makes.
 _NOISE_MARGIN = 10
+# How many examples are enough to tell the typical size of a quantity.
+_TYPICAL = 256
 
 Key = tuple[str, str]
 """A kind of quantity ("loss", "error", "parameter" or "activation"), and the name of its tensor."""
@@ -47,6 +50,10 @@ class Check:
                 self._fast[kind, name] = self._rows((kind, name), *tally.moments(name))
         self._network = combined([self._fast["parameter", name][:, 0] for name in names] or [self._fast[_ERROR][:, 0]])
 
+        # Rounding is in proportion to the terms of a sum, which the other examples show better than a small result.
+        sizes = torch.stack([rows[:, 0].abs() for rows in self._fast.values()])
+        self._sizes = dict(zip(self._fast, sizes + sizes[:, :_TYPICAL].nanmedian(1, keepdim=True).values, strict=True))
+
     def wrong_parameters(self, alone: OneByOne) -> list[str]:
         """Return the parameters whose gradients differ from autograd's.
 
@@ -72,15 +79,15 @@ class Check:
         length = self._lengths[key]
         return torch.stack([norm, torch.where(length == 0, 0, dot / length)], 1)
 
-    def _allowed(self, key: Key, size: Tensor, network: Tensor) -> Tensor:
+    def _allowed(self, key: Key, size: float, network: float) -> float:
         # A gradient that is zero in theory, such as that of a bias before a normalisation, is all rounding.
         floor = self._tolerance**2 * network if key[0] in ("parameter", "activation") else 0
-        return self._tolerance * size + floor + torch.finfo(size.dtype).tiny ** 0.5
+        return self._tolerance * size + floor + torch.finfo(self._fast[key].dtype).tiny ** 0.5
 
     def _adds_up(self, key: Key) -> bool:
         norms, along = self._fast[key].unbind(1)
         length = self._lengths[key]
-        allowed = self._allowed(key, length + row_norms(norms), self._network.sum())
+        allowed = self._allowed(key, float(length + row_norms(norms)), float(self._network.sum()))
         # Written so that NaN passes: a diverged model is a finding, not a fault.
         return not (along.sum() - length).abs() > allowed
 
@@ -111,13 +118,11 @@ class Check:
 
     def _excess(self, key: Key, index: int, slow: Tensor) -> float:
         """Return how far the gap between the two ways goes beyond what is allowed."""
-        fast = self._fast[key][index]
-        if not torch.equal(fast.isfinite(), slow.isfinite()):
-            return torch.inf
-        # Rounding is in proportion to the terms of a sum, which the other examples show better than a small result.
-        size = fast[0].abs() + self._fast[key][:, 0].abs().nanmedian()
-        gap = (fast - slow).abs().nan_to_num(0).max()
-        return float(gap - self._allowed(key, size, self._network[index]).nan_to_num(0))
+        pairs = list(zip(self._fast[key][index].tolist(), slow.tolist(), strict=True))
+        if any(math.isfinite(first) != math.isfinite(second) for first, second in pairs):
+            return math.inf
+        gap = max((abs(first - second) for first, second in pairs if math.isfinite(first)), default=0)
+        return gap - self._allowed(key, float(self._sizes[key][index]), float(self._network[index]))
 
 
 def _nudged(tensor: Tensor) -> Tensor:

@@ -1,7 +1,5 @@
 """`diagnose`, and its choice between the fast way and the slow one."""
 
-from contextlib import nullcontext
-
 from torch import Tensor, nn
 
 from parity.compute.products import fastest_engine
@@ -66,7 +64,7 @@ def find(problem: Problem, wanted: Wanted, *, chunk_size: int | None = None, tru
     plain = is_plain(model)
     with (
         evaluation_mode(model, device),
-        nullcontext() if plain else eager(model),
+        eager(model),
         random_state_kept(device),
         fastest_engine(model, device),
     ):

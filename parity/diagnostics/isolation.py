@@ -36,10 +36,10 @@ def evaluation_mode(model: nn.Module, device: torch.device) -> Iterator[None]:
             # cuDNN has no backward pass for recurrent layers in evaluation mode.
             stack.enter_context(torch.backends.cudnn.flags(enabled=False))
         for module in model.modules():
-            stack.callback(setattr, module, "training", module.training)
-        for module in model.modules():
-            # Not eval(), which some modules override to rewrite their weights.
-            module.training = False
+            if module.training:
+                stack.callback(setattr, module, "training", True)
+                # Not eval(), which some modules override to rewrite their weights.
+                module.training = False
         yield
 
 
@@ -53,7 +53,8 @@ def eager(model: nn.Module) -> Iterator[None]:
         stack.enter_context(torch.jit.optimized_execution(False))
         stack.enter_context(torch_private.no_reentrant_checkpoints())
         for module in model.modules():
-            stack.enter_context(torch_private.uncompiled(module))
+            if torch_private.is_patched(module):
+                stack.enter_context(torch_private.uncompiled(module))
             if isinstance(module, torch.jit.ScriptModule):
                 torch_private.forget_optimised_script(module)
                 stack.callback(torch_private.forget_optimised_script, module)
@@ -99,8 +100,8 @@ def state_kept(model: nn.Module) -> Iterator[None]:
 
 def _keep_module(module: nn.Module, stack: ExitStack) -> None:
     # A forward pass may leave tensors in attributes, as weight normalisation does, or in a dict that is its cache.
-    for table in vars(module), *(value for value in vars(module).values() if type(value) is dict):
-        stack.callback(_refill, table, dict(table))
+    tables = [vars(module), *(value for value in vars(module).values() if type(value) is dict)]
+    stack.callback(_refill, [(table, dict(table)) for table in tables])
     for name, buffer in list(module.named_buffers(recurse=False)):
         stack.callback(setattr, module, name, buffer)
         setattr(module, name, buffer.clone())
@@ -109,9 +110,10 @@ def _keep_module(module: nn.Module, stack: ExitStack) -> None:
         stack.callback(module.weight.data.copy_, module.weight.data.clone())
 
 
-def _refill(table: dict[str, object], items: dict[str, object]) -> None:
-    table.clear()
-    table.update(items)
+def _refill(copies: list[tuple[dict[str, object], dict[str, object]]]) -> None:
+    for table, items in copies:
+        table.clear()
+        table.update(items)
 
 
 def _remove_new_hooks(parameter: Tensor, known: set[int]) -> None:

@@ -75,7 +75,7 @@ class Problem:
         return cls(model, map_inputs(Tensor.detach, inputs), targets.detach(), loss, parameters)
 
     def __len__(self) -> int:
-        return len(self.targets)
+        return self.targets.shape[0]
 
     @property
     def device(self) -> torch.device:
@@ -114,8 +114,8 @@ class Problem:
                 f"loss must return one value per example, but gave {found} for {len(targets)} examples; "
                 "use reduction='none', and sum over any other axes"
             )
-        # Always a new node of the graph, so that the loss has a part of its own even if the model computed it.
-        return values.reshape(-1, 1).view(-1)
+        # This adds a node to the graph, so that the loss has a part of its own even if the model computed it.
+        return values.reshape(-1)
 
 
 def _check_examples(inputs: Inputs, targets: Tensor) -> None:

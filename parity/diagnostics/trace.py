@@ -131,20 +131,21 @@ class Trace:
         Raises:
             NotSeparable: If the gradient at an input or output doesn't split into one part for each example.
         """
-        edges = [activation.edge for activation in self.activations]
-        gradients, outputs, summed = self._differentiate(torch.ones_like(self.losses), edges, parameters, keep=True)
-        self._store(gradients, outputs)
-        if batch_first:
-            for activation in self.activations:
-                if activation.gradient.shape[:1] == self.losses.shape:
-                    activation.layout = Layout(len(self.losses))
-        # The loss is the user's code in any case, so the outputs are always searched.
+        # The loss is the user's code in any case, so the outputs are always searched. This pass comes first so
+        # that the full one can free the graph as it goes.
         searched = [] if batch_first else self.activations
         marks = marks_for(self.losses)
-        gradients, outputs, _ = self._differentiate(marks, [each.edge for each in searched], (), keep=False)
-        for activations, marked in (searched, gradients), (self._outputs, outputs):
+        marked, marked_outputs, _ = self._differentiate(marks, [each.edge for each in searched], (), keep=True)
+        edges = [activation.edge for activation in self.activations]
+        gradients, outputs, summed = self._differentiate(torch.ones_like(self.losses), edges, parameters, keep=False)
+        self._store(gradients, outputs)
+        for activations, found in (searched, marked), (self._outputs, marked_outputs):
             for each in activations:
-                each.layout = find_layout(each.gradient, marked.get(each.edge, each.gradient), marks)
+                each.layout = find_layout(each.gradient, found.get(each.edge, each.gradient), marks)
+        if batch_first:
+            for each in self.activations:
+                if each.gradient.shape[:1] == self.losses.shape:
+                    each.layout = Layout(len(self.losses))
         if any(each.layout is None and each.gradient.numel() for each in [*self._inputs, *self._outputs]):
             raise NotSeparable("the backward pass isn't linear and separate for each example")
         return summed

@@ -74,6 +74,11 @@ def aliased(model, inputs):
     return hidden
 
 
+def derivative(model, inputs):
+    inputs = inputs if inputs.requires_grad else inputs.requires_grad_()
+    return torch.autograd.grad(model.b(model.a(inputs).tanh()).sum(), inputs, create_graph=True)[0]
+
+
 def cached(model, inputs):
     return inputs @ model.cache.setdefault("weight", model.a.weight.tanh())
 
@@ -99,6 +104,7 @@ MODELS = {
     "scripted layer": lambda: nn.Sequential(torch.jit.script(stack()), stack()),
     "checkpoint": wired(lambda m, x: m.b(checkpoint(lambda x: m.a(x).relu(), x, use_reentrant=False))),
     "reentrant checkpoint": wired(lambda m, x: checkpoint(m.b, m.a(x), use_reentrant=True)),
+    "derivative in the forward pass": wired(derivative),
     "view overwritten": lambda: Wired(aliased, a=nn.Linear(4, 4), view=nn.Unflatten(1, (2, 2))).double(),
     "input read by NumPy": wired(lambda m, x: m.a(torch.from_numpy(np.sin(x.numpy())))),
 }
@@ -261,6 +267,21 @@ def test_outputs_may_be_in_any_container(box, unbox, examples):
     result = diagnose(Wired(lambda m, x: box(m.a(x)), a=model), *examples, lambda out, z: squared_error(unbox(out), z))
     assert not result.slow
     torch.testing.assert_close((result.error, result.network.dot), (expected.error, expected.network.dot), **EXACT)
+
+
+def test_a_model_may_return_its_own_losses(examples):
+    model = wired(lambda m, x: squared_error(m.a(x), x))()
+    result = diagnose(model, *examples, lambda losses, _: losses)
+    assert not result.slow and result.error.tolist() == [1] * 7
+
+
+def test_a_hook_in_the_loss_is_noticed_on_a_plain_stack(examples):
+    def loss(outputs, targets):
+        return squared_error(hooked(outputs * 1, shortened), targets)
+
+    model = stack()
+    expected = summarise(Wired(lambda m, x: hooked(m.a(x), shortened), a=model), *examples, squared_error)
+    assert summarise(model, *examples, loss) == pytest.approx(expected)
 
 
 def test_a_model_that_fails_on_a_batch_of_one(examples):
