@@ -3,6 +3,7 @@
 Look here first after an upgrade. The tests in `tests/diagnostics` fail if one of them stops working.
 """
 
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -51,6 +52,11 @@ def is_patched(module: nn.Module) -> bool:
     """Return whether this instance replaces a method that runs it, as `module.compile()` does."""
     attributes = vars(module)
     return not _CALL_METHODS.isdisjoint(attributes) or attributes.get("_compiled_call_impl") is not None
+
+
+def compiler_is_loaded() -> bool:
+    """Return whether the code behind `torch.compile` has been imported. If not, nothing has been compiled."""
+    return "torch._dynamo" in sys.modules
 
 
 @contextmanager

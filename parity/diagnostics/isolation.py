@@ -1,7 +1,6 @@
 """Context managers that let the diagnostics run a user's model and then leave it as it was."""
 
 import random
-import sys
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -47,8 +46,8 @@ def evaluation_mode(model: nn.Module, device: torch.device) -> Iterator[None]:
 def eager(model: nn.Module) -> Iterator[None]:
     """Turn off compilers and reentrant checkpoints for a while, since they hide layers from hooks and the graph."""
     with ExitStack() as stack:
-        # Nothing has been compiled unless this is loaded, and loading it takes seconds.
-        if "torch._dynamo" in sys.modules:
+        # Setting the stance would load the compiler, which takes seconds.
+        if torch_private.compiler_is_loaded():
             stack.enter_context(torch.compiler.set_stance("force_eager"))
         stack.enter_context(torch.jit.optimized_execution(False))
         stack.enter_context(torch_private.no_reentrant_checkpoints())
