@@ -170,11 +170,12 @@ def summary() -> None:
 def memory() -> None:
     """1 convolution of 512 kernels, 1,024 units, 4,096 examples, with activations and ranks"""
     model = grid_cnn(1, 512, 1024)
-    start = time.perf_counter()
+    start = time.process_time()
     result = diagnose(model, *images(4096), cross_entropy)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    print(f"  {sum(each.numel() for each in model.parameters()):,} parameters, {time.perf_counter() - start:.0f} s")
+    print(f"  {sum(each.numel() for each in model.parameters()):,} parameters, {time.process_time() - start:.0f} CPU s")
     print(f"  peak resident memory of the process: {peak / 1e9:.2f} GB; layers unranked: {len(result.unranked)}")
+    print(f"  parameters that took a slow way: {len(result.slow)}")
 
 
 def main() -> None:

@@ -9,6 +9,9 @@ Moments = tuple[Tensor, Tensor]
 MOST_NUMBERS = 2**25
 """How many numbers of gradients or Jacobians may be written out at a time."""
 
+# On the CPU, a float32 norm or dot product of 100 million numbers is 1% off. Shorter sums keep their digits.
+_LONGEST_SUM = 2**18
+
 
 def widened(tensor: Tensor) -> Tensor:
     """Return the tensor in at least float32: sums of squares overflow or lose their digits in half precision."""
@@ -17,6 +20,8 @@ def widened(tensor: Tensor) -> Tensor:
 
 def row_norms(rows: Tensor) -> Tensor:
     """Return the Euclidean norms along the last axis."""
+    if rows.is_cpu and rows.shape[-1] > _LONGEST_SUM:
+        return combined([row_norms(part) for part in rows.split(_LONGEST_SUM, -1)])
     return torch.linalg.vector_norm(widened(rows), dim=-1)
 
 
@@ -28,7 +33,11 @@ def combined(norms: list[Tensor]) -> Tensor:
 def moments(gradients: Tensor, reference: Tensor) -> Moments:
     """Return the moments of gradients that are written out in full, one for each example."""
     rows = widened(gradients.reshape(len(gradients), -1))
-    return row_norms(rows), rows @ reference.reshape(-1)
+    reference = reference.reshape(-1)
+    if rows.is_cpu and len(reference) > _LONGEST_SUM:
+        parts = zip(rows.split(_LONGEST_SUM, 1), reference.split(_LONGEST_SUM), strict=True)
+        return row_norms(rows), torch.stack([left @ right for left, right in parts]).sum(0)
+    return row_norms(rows), rows @ reference
 
 
 def joined(parts: list[Moments]) -> Moments:

@@ -96,6 +96,16 @@ def test_an_elementwise_layer_with_no_finite_slope_has_no_rank():
     assert result.ranks["0"].tolist() == pytest.approx([math.nan, 1], nan_ok=True)
 
 
+def test_a_large_layer_keeps_its_digits_in_float32():
+    torch.manual_seed(0)
+    model, inputs = nn.Linear(2**13, 2**10, bias=False), torch.randn(2, 2**13)
+    targets = torch.randn(2, 2**10)
+    result = diagnose(model, inputs, targets, squared_error, activations=False, ranks=False)
+    mean = (model(inputs) - targets).detach().double().T @ inputs.double()
+    assert not result.slow
+    assert float(result.network.mean_norm) == pytest.approx(float(mean.norm()), rel=2e-5)
+
+
 def test_half_precision_is_summed_in_float32():
     torch.manual_seed(0)
     model = nn.Sequential(nn.Linear(4, 8), nn.Tanh(), nn.Linear(8, 4)).bfloat16()
