@@ -56,7 +56,9 @@ def finish(store: Store, runs: list[Run], done: list[Run]) -> None:
             if number % synthetic.RUNS_PER_FILE == 0:
                 ledger.save()
         ledger.save()
-    Copier(store, None).experiment("all").mark(max(record.updated for record in ledger.records.values()))
+    copier = Copier(store, None)
+    for (sweep, hour), mark in copier.marks().items():
+        copier.experiment(sweep).mark(hour, mark)
 
 
 def time_to_train(folder: Path, store: Store, sweep: list[str]) -> dict[str, str]:

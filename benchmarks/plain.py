@@ -7,7 +7,7 @@ import torch.nn.functional as F
 
 from parity.runs.run import Run
 from parity.tasks.images import ParityImages
-from parity.training.networks import initial_module
+from parity.training.instance import initial_module
 
 # Images are made for many steps at a time, as a vectorised generator would.
 _STEPS_PER_DRAW = 64

@@ -20,7 +20,7 @@ from benchmarks import slices  # noqa: E402
 from benchmarks.plain import PlainLoop  # noqa: E402
 from parity.compute.measure import device_name  # noqa: E402
 from parity.runs.run import Run  # noqa: E402
-from parity.training.networks import Engine  # noqa: E402
+from parity.training.engine import Engine  # noqa: E402
 from parity.training.pack import Pack  # noqa: E402
 from parity.training.width import best_width  # noqa: E402
 
@@ -70,7 +70,7 @@ def compare(pack: list[Run], group: str, engine: Engine) -> tuple[float, float, 
                 loop.steps(count)
 
     theirs, mine = seconds_per_step(plain_steps, ours.steps)
-    return theirs / len(plain), mine / width, f"{width} × {ours.networks.method.replace(' dense', '')}"
+    return theirs / len(plain), mine / width, f"{width} × {ours.stepper.method.replace(' dense', '')}"
 
 
 def main() -> None:

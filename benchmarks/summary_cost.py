@@ -4,7 +4,7 @@ import torch
 
 from benchmarks import slices
 from parity.compute import measure
-from parity.training.networks import Engine
+from parity.training.engine import Engine
 from parity.training.pack import Pack
 from parity.training.probe import probe
 from parity.training.width import best_width
@@ -15,7 +15,7 @@ def share(runs: list, engine: Engine) -> float:
     pack.steps(1)
     step = measure.seconds(lambda: pack.steps(2), engine.device) / 2 / len(pack.members)
     summary = measure.seconds(
-        lambda: probe(pack.outline, pack.networks.state(0), pack.run, pack.data, engine), engine.device
+        lambda: probe(pack.stepper.detach(0), pack.stepper.weights(0), pack.run, pack.data), engine.device
     )
     return summary / (step * pack.run.steps)
 

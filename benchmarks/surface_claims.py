@@ -24,7 +24,7 @@ from parity.runs.catalog.surfaces import SURFACES
 from parity.runs.run import Run
 from parity.store.ledger import Ledger
 from parity.store.store import Store
-from parity.training.networks import Engine
+from parity.training.engine import Engine
 
 HAT, ACKLEY, TRAY, DE_JONG, WAVE = SURFACES
 # The paper numbers activations from the output back.

@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from parity.cli import main
     from parity.diagnostics import diagnose
     from parity.sweep.declaration import Sweep, grid
-    from parity.sweep.extensions import model, optimizer
+    from parity.user_code.decorators import model, optimizer
 
 __all__ = ["Sweep", "diagnose", "diagnostics", "grid", "main", "model", "optimizer", "protocol"]
 __version__ = "0.2.0"
@@ -19,8 +19,8 @@ _HOMES = {
     "diagnose": "parity.diagnostics",
     "grid": "parity.sweep.declaration",
     "main": "parity.cli",
-    "model": "parity.sweep.extensions",
-    "optimizer": "parity.sweep.extensions",
+    "model": "parity.user_code.decorators",
+    "optimizer": "parity.user_code.decorators",
 }
 
 
@@ -34,6 +34,6 @@ def __getattr__(name: str) -> Any:
         from parity.errors import suggest
 
         raise AttributeError(f"module 'parity' has no attribute {name!r}: {suggest(name, __all__)}")
-    if _HOMES[name].startswith("parity.sweep"):
+    if _HOMES[name].startswith(("parity.sweep", "parity.user_code")):
         import_module("parity.sweep.script").explain_uncaught_mistakes()
     return getattr(import_module(_HOMES[name]), name)

@@ -8,7 +8,8 @@ from torch import nn
 
 import parity
 from parity.runs.run import Run
-from parity.training.networks import Engine, initial_module
+from parity.training.engine import Engine
+from parity.training.instance import initial_module
 from parity.training.pack import Pack
 
 
@@ -22,7 +23,7 @@ def stages(run: Run, stops: list[int]) -> Iterator[nn.Module]:
     for images in stops:
         while pack.step * run.batch_size < images:
             pack.advance(1)
-        network.load_state_dict(pack.networks.state(0))
+        network.load_state_dict(pack.stepper.weights(0).state_dict)
         yield network
 
 

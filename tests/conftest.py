@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+pytest.register_assert_rewrite("tests.user_code.differential")
 # Before torch is imported: tests run side by side, and a worker has one thread too.
 os.environ["OMP_NUM_THREADS"] = "1"
 # Measurements are shared between tests but kept out of the user's cache. Downloaded weights stay where they are.
@@ -16,12 +17,17 @@ for name in ("RAY_ADDRESS", "MLFLOW_TRACKING_URI", "PARITY_STORE", "PARITY_WEIGH
 
 
 @pytest.fixture
-def registries():
+def registries(tmp_path_factory):
     """Lets a test add models and optimizers of its own, and removes them afterwards."""
     from parity.runs.catalog import MODELS, OPTIMIZERS
+    from parity.user_code.ownership import location
 
-    before = dict(MODELS), dict(OPTIMIZERS)
+    before, loaded = (dict(MODELS), dict(OPTIMIZERS)), set(sys.modules)
     yield
+    # Another test's script may have files of the same names.
+    for name in sys.modules.keys() - loaded:
+        if (location(sys.modules[name]) or "").startswith(str(tmp_path_factory.getbasetemp())):
+            del sys.modules[name]
     for registry, kept in zip((MODELS, OPTIMIZERS), before, strict=True):
         registry.clear()
         registry.update(kept)

@@ -14,7 +14,7 @@ from parity.store.ledger import Ledger
 from parity.store.lock import claim
 from parity.store.store import Store
 from parity.sweep.script import load_script
-from parity.training.networks import Engine
+from parity.training.engine import Engine
 from parity.training.trainer import train, train_all
 
 CPU = Engine(torch.device("cpu"), width=2)

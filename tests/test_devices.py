@@ -9,8 +9,9 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 
 from parity.tasks.images import layouts
 from parity.training import pack as pack_module
+from parity.training.engine import Engine
 from parity.training.fused import spectral
-from parity.training.networks import Engine, initial_modules
+from parity.training.instance import Instance, instances
 from parity.training.pack import Pack
 from parity.training.trainer import train_all
 from tests.support import tiny_runs, values
@@ -24,8 +25,9 @@ def test_a_step_stays_on_its_device_and_never_waits_for_a_value(algorithm, monke
     shape = {"kernel_size": 1, "pre_attention": True} if algorithm == "palette" else {"head": "max"}
     pack = tiny_runs(conv_layers=2, optimizer=MIXED["optimizer"], train_set=50, seed=[0, 1], **shape)
     # Made for real, as on a GPU host; only what is then put on the device is fake.
-    modules, _ = initial_modules(pack), layouts(3)
-    monkeypatch.setattr(pack_module, "initial_modules", lambda runs: modules)
+    built, _ = [instances([run], torch.device("cpu"))[0] for run in pack], layouts(3)
+    monkeypatch.setattr(pack_module, "instances", lambda *_: built)
+    monkeypatch.setattr(Instance, "active", lambda _: nullcontext())
     monkeypatch.setattr(spectral, "transforms", spectral.transforms.__wrapped__)
     # Without CUDA, torch can't even pretend to run its backward pass, but any second device shows a mix-up.
     device = torch.device("meta")
@@ -33,11 +35,13 @@ def test_a_step_stays_on_its_device_and_never_waits_for_a_value(algorithm, monke
     # A module can't be moved among fake tensors. Tensors on the meta device are as strict, if less exact.
     with nullcontext() if algorithm == "plain" else FakeTensorMode(allow_non_fake_inputs=True):
         trainer = Pack(pack, engine)
-        trainer.members[0].optimizer.steps = 4
+        stepper = trainer.stepper
+        optimizers = [loop.stepping.optimizer for loop in stepper.loops] if algorithm == "plain" else stepper.optimizers
+        optimizers[0].steps = 4
         losses = trainer.steps(2)
     assert losses.shape == (2, len(pack)) and losses.device == device
-    for member in trainer.members:
-        held = [*member.optimizer.parameters, *(b for buffers in member.optimizer.buffers.values() for b in buffers)]
+    for optimizer in optimizers:
+        held = [*optimizer.parameters, *(b for buffers in optimizer.buffers.values() for b in buffers)]
         assert {(tensor.device, tensor.dtype) for tensor in held} == {(device, torch.float32)}
 
 

@@ -11,8 +11,8 @@ from torch import nn
 import parity
 from parity.compute import products
 from parity.models.cnn import GlobalMax
+from parity.training.engine import Engine
 from parity.training.fused.blueprint import ALGORITHMS, Weights, blueprint, pointwise_layers
-from parity.training.networks import Engine
 from parity.training.pack import Pack
 from parity.training.tracing import module_work, work_of
 from tests.support import runs
@@ -33,7 +33,7 @@ def test_each_algorithm_follows_the_plain_network_for_40_steps_packed_and_alone(
     ):
         engine = replace(EXACT, algorithm=algorithm)
         together = Pack(pack, engine)
-        assert algorithm in together.networks.method
+        assert algorithm in together.stepper.method
         assert_follows(together, twins)
         for run, twin in list(zip(pack, twins, strict=True))[::2]:
             assert_follows(Pack([run], engine), [twin])
@@ -66,7 +66,7 @@ def test_pointwise_networks_see_each_colour_once_and_still_follow(encoding, pre_
     shown = {"encoding": encoding, "pre_attention": pre_attention, "patch_size": 2 + pre_attention, "seed": [0, 1]}
     pack = runs(conv_layers=2, kernel_size=1, kernels=5, fc_layers=int(pre_attention), batch_size=6, lr=1e-4, **shown)
     together = Pack(pack, EXACT)
-    assert "palette" in together.networks.method
+    assert "palette" in together.stepper.method
     pixels = together.data.train(0, 500)[0].movedim(1, 3).flatten(0, 2)
     assert sorted(pixels.unique(dim=0).tolist()) == sorted(together.data.palette.tolist())
     assert_follows(together, [train_plainly(run, 40) for run in pack])
@@ -171,7 +171,7 @@ def test_a_member_gets_the_same_digits_in_a_pack_as_alone(layers):
     pack, engine = runs(**shape, lr=[1e-3, 1e-4, 1e-5]), Engine(torch.device("cpu"))
     together, alone = Pack(pack, engine), Pack(pack[1:2], engine)
     assert torch.equal(together.steps(2)[:, 1], alone.steps(2)[:, 0])
-    assert torch.equal(together.networks.slopes[1], alone.networks.slopes[0])
+    assert torch.equal(together.stepper.networks.slopes[1], alone.stepper.networks.slopes[0])
 
 
 @pytest.mark.parametrize("algorithm", ["direct", "unfolded", "separable"])
@@ -179,8 +179,8 @@ def test_float32_and_bfloat16_gradients_are_close_to_float64_at_a_real_size(algo
     def gradients(**engine):
         pack = Pack(runs(conv_layers=2, kernel_size=5, kernels=16, fc_units=64), replace(EXACT, **engine))
         pack.steps(1)
-        assert pack.networks.parameters(0)[0].dtype == pack.engine.dtype
-        return pack.networks.slopes.double()
+        assert pack.stepper.networks.parameters(0)[0].dtype == pack.engine.dtype
+        return pack.stepper.networks.slopes.double()
 
     exact = gradients(algorithm="direct")
     assert (gradients(algorithm=algorithm, dtype=torch.float32) - exact).norm() < 1e-3 * exact.norm()

@@ -15,7 +15,6 @@ from torch import nn
 
 import parity
 from parity.results.summary import findings
-from parity.results.versions import is_current
 from parity.runs.catalog import MODELS, OPTIMIZERS, make_run
 from parity.runs.result import Point, Result
 from parity.runs.result import Test as Score
@@ -23,6 +22,7 @@ from parity.store.ledger import Ledger
 from parity.store.store import Store, sqlite_uri
 from parity.sweep.follow_up import FollowUps
 from parity.sweep.follow_up.search import Search, importance
+from parity.sweep.versions import is_current
 from tests.support import runs
 
 

@@ -10,7 +10,7 @@ from scipy import ndimage, stats
 
 from parity.tasks.counters import random_words
 from parity.tasks.images import ParityImages, layouts
-from parity.training.networks import initial_module
+from parity.training.instance import initial_module
 from tests.support import one_run
 
 CPU = torch.device("cpu")

@@ -18,7 +18,8 @@ from parity.models import pretrained, svm
 from parity.runs.catalog import orthogonal
 from parity.runs.catalog.standard import NETS
 from parity.tasks.images import ParityImages
-from parity.training.networks import Engine, initial_module
+from parity.training.engine import Engine
+from parity.training.instance import initial_module
 from parity.training.pack import Pack
 from parity.training.tracing import trace, work_of
 from parity.training.trainer import train_all
@@ -79,10 +80,10 @@ def test_a_pretrained_resnet18_starts_from_the_published_weights():
     except UserError as error:
         pytest.skip(str(error))
     pack = Pack(runs(model="resnet18", pretrained=True), CPU)
-    ours, published = pack.networks.state(0), load_file(path)
+    ours, published = pack.stepper.weights(0).state_dict, load_file(path)
     assert len(published) > 100 and ours["net.fc.weight"].shape == (2, 512)
     assert all(torch.equal(ours[f"net.{name}"], value) for name, value in published.items() if name[:3] != "fc.")
-    assert pack.networks.provenance == {"weights_sha256": hashlib.sha256(path.read_bytes()).hexdigest()}
+    assert pack.stepper.provenance == {"weights_sha256": hashlib.sha256(path.read_bytes()).hexdigest()}
 
 
 def test_weights_that_cant_be_had_fail_their_runs_and_no_others(weights_folder):
@@ -131,12 +132,12 @@ def test_googlenet_loads_torchvisions_file_with_its_auxiliary_heads(weights_fold
 def test_evaluation_uses_running_statistics_and_no_dropout_and_changes_nothing():
     pack = Pack(runs(model="googlenet", **ONE_STEP), CPU)
     pack.steps(1)
-    before, images = pack.networks.state(0), pack.data.validation(0, 3)[0][None]
-    pack.networks.prepare()
-    torch.testing.assert_close(pack.networks.predict(images)[:, :1], pack.networks.predict(images[:, :1]))
-    torch.testing.assert_close(pack.networks.state(0), before, rtol=0, atol=0)
+    before, images = pack.stepper.weights(0).state_dict, pack.data.validation(0, 3)[0][None]
+    with pack.stepper.predicting() as predict:
+        torch.testing.assert_close(predict(images)[:, :1], predict(images[:, :1]))
+    torch.testing.assert_close(pack.stepper.weights(0).state_dict, before, rtol=0, atol=0)
     pack.steps(1)
-    assert pack.networks.state(0)["net.conv1.bn.num_batches_tracked"] == 2
+    assert pack.stepper.weights(0).state_dict["net.conv1.bn.num_batches_tracked"] == 2
 
 
 @pytest.mark.parametrize(("reads", "length"), [("rows", 14), ("pixels", 196)])

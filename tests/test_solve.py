@@ -16,7 +16,7 @@ from parity.store.ledger import Ledger
 from parity.store.store import Store
 from parity.sweep.script import load_script
 from parity.tasks.images import ParityImages
-from parity.training.networks import Engine
+from parity.training.engine import Engine
 from parity.training.trainer import train_all
 from tests.support import one_run
 

@@ -9,7 +9,8 @@ from torch import nn
 from parity.errors import UserError
 from parity.runs.catalog import MODELS
 from parity.tasks.images import ParityImages
-from parity.training.networks import Engine, initial_module
+from parity.training.engine import Engine
+from parity.training.instance import initial_module
 from parity.training.trainer import train_all
 from tests.support import one_run, runs, tiny_runs, values
 

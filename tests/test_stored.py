@@ -13,7 +13,8 @@ from parity.runs.catalog import make_run
 from parity.runs.files import checkpoint_steps, weights_name
 from parity.store.ledger import Ledger
 from parity.store.store import Store
-from parity.training.networks import Engine, initial_module
+from parity.training.engine import Engine
+from parity.training.instance import initial_module
 from parity.training.trainer import train_all
 from tests.support import values
 from tests.system.support import ROOT

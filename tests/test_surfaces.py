@@ -10,7 +10,8 @@ import parity
 from parity.errors import UserError
 from parity.runs.run import packable
 from parity.tasks import surfaces
-from parity.training.networks import Engine, initial_module
+from parity.training.engine import Engine
+from parity.training.instance import initial_module
 from parity.training.optimizers import Momentum
 from parity.training.pack import Pack
 from parity.training.trainer import train_all
@@ -134,10 +135,12 @@ def test_a_pack_equals_plain_modules_under_torchs_sgd(settings, method):
     pack = Pack(members, EXACT)
     pack.advance(members[0].steps)
     pack.evaluate()
-    assert pack.networks.method == method
+    assert pack.stepper.method == method
     for number, run in enumerate(members):
         network = trained_by_the_book(run)
-        torch.testing.assert_close(pack.networks.state(number), dict(network.state_dict()), atol=1e-8, rtol=0)
+        torch.testing.assert_close(
+            pack.stepper.weights(number).state_dict, dict(network.state_dict()), atol=1e-8, rtol=0
+        )
         inputs, targets = surfaces.Surface(run, CPU).validation(0, 3136)
         loss = nn.functional.mse_loss(network(inputs.double())[:, 0], targets.double()).item()
         assert pack.members[number].result.curve[-1].val_loss == pytest.approx(loss, abs=1e-8)
@@ -155,10 +158,13 @@ def test_a_run_goes_on_from_its_snapshot_in_another_pack():
     members = runs(model="mlp", residual=True, seed=[0, 1])
     whole = Pack(members, EXACT)
     whole.advance(20)
-    resumed = Pack(members[1:], EXACT, lambda run: whole.snapshot(1))
+    resumed = Pack(members[1:], EXACT)
+    resumed.restore(0, whole.snapshot(1))
     for pack in (whole, resumed):
         pack.advance(20)
-    torch.testing.assert_close(resumed.networks.state(0), whole.networks.state(1), atol=1e-12, rtol=0)
+    torch.testing.assert_close(
+        resumed.stepper.weights(0).state_dict, whole.stepper.weights(1).state_dict, atol=1e-12, rtol=0
+    )
 
 
 def test_momentum_leaves_an_unused_parameter_alone():

@@ -8,7 +8,7 @@ from parity import protocol
 from parity.errors import UserError
 from parity.store.ledger import Ledger
 from parity.store.store import Store
-from parity.training.networks import Engine
+from parity.training.engine import Engine
 from parity.training.trainer import train_all
 
 

@@ -25,7 +25,8 @@ from parity.store.store import Store
 from parity.sweep.script import load_script
 from parity.tasks.surfaces import training_grid
 from parity.training.checkpoints import Checkpoints
-from parity.training.networks import Engine, initial_module
+from parity.training.engine import Engine
+from parity.training.instance import initial_module
 from parity.training.pack import Pack
 from parity.training.trainer import train_all
 from tests.support import TINY, one_run

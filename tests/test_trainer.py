@@ -1,6 +1,8 @@
 """A result depends on the run's settings alone: not on pack-mates, failures around it, or an interruption."""
 
+import shutil
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,7 +15,8 @@ from parity.errors import StoreError
 from parity.runs.files import checkpoint_steps, weights_name
 from parity.store.store import Store
 from parity.tasks.images import ParityImages
-from parity.training.networks import Engine, initial_module
+from parity.training.engine import Engine
+from parity.training.instance import initial_module
 from parity.training.pack import Pack
 from parity.training.trainer import train, train_all
 from tests.support import one_run, runs, tiny_runs, values
@@ -121,18 +124,73 @@ def test_runs_resume_from_their_checkpoints_in_other_packs(model, tmp_path, regi
     interrupt(pack[3:], store, 3)
     assert sorted(checkpoint_steps(store).values()) == [[4], [4], [12]]
 
-    taken, steps = [], Pack.steps
-    monkeypatch.setattr(Pack, "steps", lambda self, n: taken.append(n * len(self.members)) or steps(self, n))
+    taken, steps = [], Pack.advance
+    monkeypatch.setattr(Pack, "advance", lambda self, n: taken.append(n * len(self.members)) or steps(self, n))
     assert curves(train_all(pack, CPU, store)) == expected
     assert sum(taken) == 12 + 12 + 16 + 4
 
 
-def test_a_damaged_checkpoint_costs_only_time(tmp_path):
+def zero_a_tensor(path):
+    weights, content = torch.load(path)["weights"]["0.weight"].numpy().tobytes(), path.read_bytes()
+    path.write_bytes(content.replace(weights, bytes(len(weights))))
+
+
+class Trap:
+    def __reduce__(self):
+        return Path.touch, (Path("sprung"),)
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda path: path.write_bytes(path.read_bytes()[:5000]),
+        zero_a_tensor,
+        lambda path: shutil.copy(next(other for other in path.parent.iterdir() if other != path), path),
+        lambda path: torch.save(torch.load(path) | {"optimizer": {}}, path),
+        lambda path: torch.save(torch.load(path) | {"loss_sum": Trap()}, path),
+    ],
+    ids=["cut short", "zeroed", "another run's", "incomplete", "holding code"],
+)
+def test_a_doubtful_checkpoint_is_set_aside_and_costs_only_time(damage, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     pack, store = tiny_runs(optimizer=OPTIMIZERS), Store(tmp_path)
     interrupt(pack, store, 1)
-    victim = tmp_path / store.names("checkpoints")[1]
-    victim.write_bytes(victim.read_bytes()[:5000])
+    damage(victim := tmp_path / store.names("checkpoints")[1])
+    content = victim.read_bytes()
     assert curves(train_all(pack, CPU, store)) == curves(train_all(pack, CPU))
+    assert [store.read(name) for name in store.names("damaged")] == [content] and not Path("sprung").exists()
+
+
+def test_a_users_checkpoint_cant_ask_for_a_class_that_the_run_has_no_use_for(tmp_path, registries, caplog):
+    @parity.model
+    def bent(run):
+        return nn.Sequential(nn.Flatten(), nn.Linear(196, 2), nn.Tanh())
+
+    pack, store = tiny_runs(model=bent), Store(tmp_path)
+    interrupt(pack, store, 1)
+    snapshot = torch.load(path := tmp_path / store.names("checkpoints")[0])
+    snapshot["state"]["new"].append(("class", "subprocess", "Popen"))
+    torch.save(snapshot, path)
+    assert curves(train_all(pack, CPU, store)) == curves(train_all(pack, CPU))
+    assert "asks for subprocess.Popen" in caplog.text
+
+
+def test_a_model_is_tested_as_it_was_at_its_best_evaluation(registries):
+    class Fading(nn.Module):
+        """Its answers turn round late in training, through an attribute that is in no `state_dict`."""
+
+        steps = 0
+
+        def forward(self, logits):
+            self.steps += self.training
+            return logits if self.training or self.steps < 300 else -logits
+
+    @parity.model
+    def fading(run):
+        return nn.Sequential(nn.Flatten(), nn.Linear(196, 64), nn.ReLU(), nn.Linear(64, 2), Fading())
+
+    [result] = train_all(runs(model=fading, patch_size=1, train_images=51_200, eval_images=500, lr=0.01), CPU).values()
+    assert result.final.val_accuracy < 0.1 and result.test_accuracy > 0.9
 
 
 def test_a_store_that_cant_be_written_fails_no_run(tmp_path):

@@ -5,7 +5,7 @@ import torch.nn.functional as F
 
 from benchmarks.plain import library_optimizer
 from parity.tasks.images import ParityImages
-from parity.training.networks import initial_module
+from parity.training.instance import initial_module
 
 
 def train_plainly(run, steps, device="cpu", dtype=torch.float64):
@@ -27,4 +27,4 @@ def assert_follows(pack, twins, steps=40, tolerance=1e-8):
     for number, (module, expected) in enumerate(twins):
         assert (losses[:, number].cpu() - torch.tensor(expected, dtype=torch.float64)).abs().max() < tolerance
         state = {name: value.cpu() for name, value in module.state_dict().items()}
-        torch.testing.assert_close(pack.networks.state(number), state, rtol=0, atol=tolerance)
+        torch.testing.assert_close(pack.stepper.weights(number).state_dict, state, rtol=0, atol=tolerance)

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from parity.results.diagnosis.weights import Weights
     from parity.runs.run import Run
     from parity.store.ledger import Record
-    from parity.training.networks import Engine
+    from parity.training.engine import Engine
 
 Script = Annotated[
     str | None, typer.Option("--sweep", metavar="SCRIPT", help="The script that defines the run's model or optimizer.")
@@ -53,7 +53,7 @@ def diagnose(
     import torch
 
     from parity.results.diagnosis import examination, findings, page, weights
-    from parity.training.networks import Engine
+    from parity.training.engine import Engine
 
     engine = Engine.on("cuda" if torch.cuda.is_available() else "cpu")
     chosen = weights.kept(run, record.result, ledger.store) or _train_again(run, record, engine)

@@ -15,11 +15,11 @@ from parity.cli.terminal import say
 from parity.printable import printable
 from parity.results import phrases
 from parity.results.phrases import plural
-from parity.results.versions import versions
 from parity.runs.files import weights_name
 from parity.runs.settings import show
 from parity.store.ledger import Record
 from parity.store.store import Store, without_secrets
+from parity.sweep.versions import versions
 
 if TYPE_CHECKING:
     from parity.sweep.forecast import Forecast

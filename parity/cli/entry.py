@@ -38,7 +38,7 @@ def main(sweep: "Sweep | None" = None) -> NoReturn:
     arguments = sys.argv[1:]
     try:
         if sweep is not None:
-            declare(sys.argv[0], sweep)
+            declare(sys.argv[0], script.repeatable(sweep))
             arguments = ["run", sys.argv[0], *arguments]
         app(arguments, prog_name="parity")
     except UserError as error:

@@ -4,26 +4,32 @@ import logging
 from collections.abc import Callable
 
 from parity.results.phrases import plural
-from parity.results.versions import NAMED_BY, current_code, versions
+from parity.runs.code import NAMED_BY
 from parity.runs.run import Run
 from parity.store.ledger import Ledger
-from parity.sweep.rehearsal import rehearse
+from parity.sweep.versions import versions
 
 log = logging.getLogger(__name__)
 
 
 def forewarn(sweep: str, runs: list[Run], read_ledger: Callable[[], Ledger]) -> None:
-    own = [run for run in runs if not NAMED_BY.keys().isdisjoint(run.settings)]
+    own = [run for run in runs if run.codes]
     if not own:
         return
+    from parity.sweep.preflight import preflight
+
     ledger = read_ledger()
     earlier = versions(record for record in ledger.records.values() if record.result.done and sweep in record.sweeps)
-    for (kind, name), counts in earlier.items():
-        if current_code(kind, name) not in (None, *counts) and any(run.settings.get(kind) == name for run in own):
+    now = {(role, run.settings[role], run.settings.get(code)) for run in own for code, role in NAMED_BY.items()}
+    for (role, name), counts in earlier.items():
+        hashes = {code for *part, code in now if part == [role, name]}
+        if hashes and hashes.isdisjoint(counts):
             kept = plural(counts.total(), "earlier run")
-            log.info("The %s %s has been edited, so it trains anew. The store keeps its %s.", kind, name, kept)
-    mistakes = rehearse([run for run in own if not ledger.is_done(run)])
-    for mistake in mistakes:
-        log.warning("Warning: %s fails a trial step on this CPU:\n  %s", mistake.culprit, mistake.cause)
-    if mistakes:
+            log.info("The %s %s has been edited, so it trains anew. The store keeps its %s.", role, name, kept)
+    failing, unsavable = preflight([run for run in own if not ledger.is_done(run)])
+    for cause, culprit in failing.items():
+        log.warning("Warning: %s fails a trial step on this CPU:\n  %s", culprit, cause)
+    if failing:
         log.warning("Such runs will fail too. Mend the script, and check it with `parity plan`.")
+    for cause, culprit in unsavable.items():
+        log.warning("Warning: %s can't resume from a checkpoint: %s.\n  It restarts if interrupted.", culprit, cause)

@@ -81,15 +81,15 @@ def select_records(
     ledger: "Ledger", name: str | None, overrides: Overrides, where: Where, sample: Sample, current: bool
 ) -> tuple[str | None, list["Record"]]:
     from parity.results.scope import records_in_scope
-    from parity.results.versions import is_current
     from parity.sweep.selection import Selection
+    from parity.sweep.versions import is_current
 
     sweep = None if name is None else find_sweep(name, ledger)
     records = records_in_scope(ledger, sweep, Selection.parse(overrides or [], where or [], sample))
     if current:
         if sweep is None or isinstance(sweep, str):
             raise UserError("--current compares runs with a script's code: give the script's path as SWEEP")
-        if not (records := list(filter(is_current, records))):
+        if not (records := [record for record in records if is_current(record, ledger.records)]):
             raise UserError(f"none of these runs has the code that {name} has now: `parity run` trains it")
     return sweep if sweep is None or isinstance(sweep, str) else sweep.name, records
 

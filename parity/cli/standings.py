@@ -8,9 +8,10 @@ from parity.cli.terminal import say
 from parity.printable import printable
 from parity.results import summary
 from parity.results.phrases import plural
-from parity.results.versions import NAMED_BY, current_code, versions
+from parity.runs.code import NAMED_BY
 from parity.runs.settings import show
 from parity.store.ledger import Ledger, Record
+from parity.sweep.versions import current_code, versions
 
 _BEST = 5
 
@@ -86,11 +87,13 @@ def _short_names(runs: list[Record]) -> tuple[list[str], list[str]]:
 def mixed_versions(records: list[Record]) -> None:
     """Warns where runs with one name come from different code, or from other code than the script's."""
     for (kind, name), counts in versions(records).items():
-        now = current_code(kind, name)
-        if len(counts) > 1 or now not in (None, *counts):
+        # A file that only some settings make the code read gives those runs a hash of their own.
+        examples = {r.settings.get(f"{kind}_code"): r.settings for r in records if r.settings.get(kind) == name}
+        now = {code: current_code(kind, examples[code]) for code in counts}
+        if any(len(counts) > 1 if now[code] is None else now[code] != code for code in counts):
             lines = [f"\nThe {kind} {name} has been edited, and these runs have this {kind}_code:"]
             for code, count in counts.items():
-                lines.append(f"  {code}  {plural(count, 'run')}{', as the script is now' if code == now else ''}")
+                lines.append(f"  {code}  {plural(count, 'run')}{', as the script is now' if code == now[code] else ''}")
             say("\n".join([*lines, "The script's path with --current leaves out the earlier versions."]), sys.stderr)
 
 

@@ -9,8 +9,8 @@ from typing import Any
 from parity.errors import UserError, suggest
 from parity.results import export
 from parity.results.phrases import percent
-from parity.results.versions import NAMED_BY
 from parity.runs.catalog import MODELS
+from parity.runs.code import NAMED_BY
 from parity.runs.names import find_name
 from parity.runs.settings import show
 from parity.store.ledger import Record

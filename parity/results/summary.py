@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from parity.runs.catalog import MODELS, PARITY
 from parity.runs.result import STATES
 from parity.store.ledger import Ledger, Record
-from parity.sweep.follow_up.code import codes, with_parent
 from parity.sweep.follow_up.ranking import REPEATS, best, merit
+from parity.sweep.versions import codes, with_parent
 
 
 def counts(records: list[Record]) -> dict[str, int]:

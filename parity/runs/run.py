@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from parity.runs.code import NAMED_BY, Code, Shipment
 from parity.runs.settings import Setting, Value, show
 from parity.runs.work import Work
 
@@ -65,15 +66,15 @@ class Model:
     # Says what is wrong with settings that are each fine but don't go together.
     conflict: Callable[["Run"], str | None] | None = None
     feedforward: bool = True
-    # For a user's model: a hash of its code, which becomes part of each run's id.
-    code: Callable[[], str] | None = None
+    # Set for a user's model.
+    code: Code | None = None
     # Names the published weights that a run starts from, if any, so that they can be fetched before training.
     weights: Callable[["Run"], str | None] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         """Workers get settings that are already parsed. Parsers would drag in every model that they can name."""
         bare = {part: tuple(Setting(s.name, str, s.default) for s in getattr(self, part)) for part in ("own", "common")}
-        return without(vars(self), ["settings"]) | bare
+        return without(vars(self), ["settings"]) | bare | _without_code(self)
 
     @cached_property
     def settings(self) -> dict[str, Setting]:
@@ -89,15 +90,29 @@ class Optimizer:
     state_size: int = 2
     # True if it treats each weight on its own, so that it can step a whole network as one flat vector.
     elementwise: bool = False
-    code: Callable[[], str] | None = None
+    # Set for a user's optimizer.
+    code: Code | None = None
+    # What takes the place of a built-in `build` on a user's module, whose weights and gradients may be of any kind.
+    general: Reference | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | _without_code(self)
+
+
+def _without_code(part: Model | Optimizer) -> dict[str, None]:
+    """A user's code travels in its run's shipment, and in no other way."""
+    return {"build": None, "code": None} if part.code else {}
 
 
 class Run:
     """Settings read as attributes: `run.lr`, `run.kernels`. One that doesn't apply is None."""
 
-    __slots__ = ("definition", "id", "method", "settings")
+    __slots__ = ("_shipment", "definition", "id", "method", "settings")
 
-    def __init__(self, settings: Settings, definition: Model, method: Optimizer | None) -> None:
+    def __init__(
+        self, settings: Settings, definition: Model, method: Optimizer | None, shipment: Shipment | None = None
+    ) -> None:
+        self._shipment = shipment
         self.settings = settings
         self.definition = definition
         self.method = method
@@ -112,10 +127,31 @@ class Run:
         raise AttributeError(f"this run has no setting {name!r}")
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Run, (self.settings, self.definition, self.method)
+        return Run, (self.settings, self.definition, self.method, self.shipment)
 
     def __repr__(self) -> str:
         return f"<run {self.id}: {self.name}>"
+
+    @property
+    def codes(self) -> dict[str, Code]:
+        """The user's own parts of this run, by role."""
+        parts = {"model": self.definition, "optimizer": self.method}
+        return {role: part.code for role, part in parts.items() if part and part.code}
+
+    @property
+    def shipment(self) -> Shipment | None:
+        """The user's code that this run needs, or None if all of it is built in."""
+        if self._shipment is None and (codes := self.codes):
+            self._shipment = next(iter(codes.values())).shipment(self)
+        return self._shipment
+
+    def with_current_code(self) -> "Run":
+        """Returns the run that has these settings and the user's code as it is loaded now."""
+        if not self.codes and NAMED_BY.keys().isdisjoint(self.settings):
+            return self
+        bare = Run(without(self.settings, NAMED_BY), self.definition, self.method)
+        hashes = {f"{role}_code": code.version(bare) for role, code in self.codes.items()}
+        return Run(bare.settings | hashes, self.definition, self.method)
 
     @property
     def channels(self) -> int:
@@ -142,7 +178,7 @@ class Run:
     @property
     def pack_key(self) -> tuple[object, ...]:
         """Equal for runs that can train together."""
-        free = (*self.definition.mixes, *self.definition.task.stream, "optimizer_code")
+        free = (*self.definition.mixes, *self.definition.task.stream, *NAMED_BY)
         return (self.method is not None and self.method.elementwise, *without(self.settings, free).items())
 
     @property

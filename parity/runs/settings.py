@@ -11,7 +11,6 @@ from typing import Any
 
 from parity.errors import UserError, suggest
 from parity.printable import printable
-from parity.runs.names import bare as bare
 from parity.runs.names import caseless, find_name
 
 Value = bool | int | float | str

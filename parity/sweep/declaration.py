@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from parity.errors import UserError, suggest
-from parity.runs.catalog import MODEL, MODELS, OPTIMIZERS, make_run
+from parity.runs.catalog import MODEL, MODELS, make_run
 from parity.runs.names import bare, find_name
-from parity.runs.run import Model, Run, Settings, without
+from parity.runs.run import Model, Run, without
 from parity.runs.settings import Setting, Value
 from parity.sweep.matching import matching_values
 from parity.sweep.typed import MAX_RUNS, each_value
@@ -117,18 +117,13 @@ class Sweep:
         if count > MAX_RUNS:
             raise UserError(f"this sweep has {count:,} runs and the limit is {MAX_RUNS:,}: narrow it with --where")
 
-        codes = {name: optimizer.code() for name, optimizer in OPTIMIZERS.items() if optimizer.code}
         runs: dict[str, Run] = {}
         for model, axes in blocks:
-            if model.code:
-                axes = {**axes, "model_code": [model.code()]}
             for values in itertools.product(*axes.values()):
-                settings: Settings = dict(zip(axes, values, strict=True))
-                if settings.get("optimizer") in codes:
-                    settings["optimizer_code"] = codes[settings["optimizer"]]
-                run = make_run(settings)
+                run = make_run(dict(zip(axes, values, strict=True)))
                 if model.conflict and (problem := model.conflict(run)):
                     raise UserError(problem)
+                run = run.with_current_code()
                 runs.setdefault(run.id, run)
         return list(runs.values())
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Protocol
 
 from parity.errors import StoreError
+from parity.printable import printable
 from parity.runs.files import checkpoint_name, checkpoint_steps
 from parity.runs.result import Result
 from parity.runs.run import Run, packable
@@ -171,7 +172,9 @@ class _Driver:
             if (result := self.ledger.records[run.id].result).state == "running":
                 self.ledger.report(run.id, replace(result, state="pending"))
         for run in self.queue.retry_after_death(job, unfinished):
-            self._record(run, Result("failed", error=f"its worker died {MOST_DEATHS} times in a row: {cause}"))
+            self._record(
+                run, Result("failed", error=printable(f"its worker died {MOST_DEATHS} times in a row: {cause}"))
+            )
 
     def tick(self) -> None:
         for check in self.checks:

@@ -32,7 +32,7 @@ def reports(assignment: Assignment) -> Iterator[Report]:
     # Imported here because the driver imports this module too, and has no need of torch.
     import torch
 
-    from parity.training.networks import Engine
+    from parity.training.engine import Engine
     from parity.training.trainer import train
 
     job = assignment.job

@@ -28,5 +28,8 @@ class Data(Protocol):
     def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
         """One loss per pattern. Leading dimensions broadcast."""
 
+    def usual_loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        """Returns the mean loss of one batch as a script would spell it, so that a user's code gets the same digits."""
+
     def loss_gradient(self, outputs: Tensor, targets: Tensor) -> Tensor:
         """The gradient of each pattern's loss with respect to its outputs."""

@@ -94,6 +94,9 @@ class ParityImages:
         """Cross-entropy. With two classes it needs only the margin, which is much cheaper than a softmax."""
         return -F.logsigmoid((outputs[..., 1] - outputs[..., 0]) * (2 * targets - 1))
 
+    def usual_loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        return F.cross_entropy(outputs, targets)
+
     def loss_gradient(self, outputs: Tensor, targets: Tensor) -> Tensor:
         sign = 2 * targets - 1
         pull = torch.sigmoid((outputs[..., 0] - outputs[..., 1]) * sign) * sign

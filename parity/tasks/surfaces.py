@@ -92,6 +92,9 @@ class Surface:
     def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
         return (outputs.squeeze(-1) - targets).square()
 
+    def usual_loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        return self.loss(outputs, targets).mean()
+
     def loss_gradient(self, outputs: Tensor, targets: Tensor) -> Tensor:
         error = outputs - targets.unsqueeze(-1)
         return error.add_(error)

@@ -1,6 +1,9 @@
 """Snapshots of unfinished runs, and the weights of runs that beat chance."""
 
 import logging
+import shutil
+import uuid
+import zipfile
 from typing import Any
 
 import torch
@@ -12,12 +15,15 @@ from parity.runs.run import Run
 log = logging.getLogger(__name__)
 
 
-class DamagedCheckpoint(Exception):
-    """It has been deleted, so the run can start again from nothing."""
+class Doubtful(Exception):
+    """A file can't be relied on, for the reason given."""
 
 
 class Checkpoints:
-    """A file per run and not per pack, so that a sweep can resume in other packs, on other hardware."""
+    """A file per run and not per pack, so that a sweep can resume in other packs, on other hardware.
+
+    Each is a zip archive as torch writes them, in which every entry carries a checksum.
+    """
 
     def __init__(self, files: Files) -> None:
         self.files = files
@@ -26,32 +32,46 @@ class Checkpoints:
         return {run_id: max(steps) for run_id, steps in checkpoint_steps(self.files).items()}
 
     def save(self, run: Run, step: int, snapshot: dict[str, Any], replaces: int | None) -> None:
-        self._write(checkpoint_name(run.id, step), snapshot)
-        if replaces:
+        self._write(checkpoint_name(run.id, step), snapshot | {"run_id": run.id})
+        if replaces and replaces != step:
             self.files.delete(checkpoint_name(run.id, replaces))
 
     def load(self, run: Run, step: int) -> dict[str, Any]:
-        name = checkpoint_name(run.id, step)
-        if (snapshot := self.read(name)) is None:
-            self.files.delete(name)
-            raise DamagedCheckpoint(name)
+        snapshot = self.read(checkpoint_name(run.id, step))
+        if (snapshot.get("run_id", run.id), snapshot.get("step")) != (run.id, step):
+            raise Doubtful("it belongs to another run or step")
         return snapshot
 
-    def read(self, name: str) -> dict[str, Any] | None:
-        """A snapshot or kept weights, or None if the file is damaged. Nothing is written."""
+    def set_aside(self, run: Run, step: int, reason: str) -> None:
+        """Moves a checkpoint to where no run looks for it. It is kept, since it may hold days of training."""
+        name = checkpoint_name(run.id, step)
+        aside = f"damaged/{run.id}.{step}.{uuid.uuid4().hex[:8]}.pt"
+        with self.files.reading(name) as source, self.files.writing(aside) as target:
+            shutil.copyfileobj(source, target)
+        self.files.delete(name)
+        log.warning(
+            "Run %s starts again, since %s can't be relied on: %s. It is kept as %s.", run.id, name, reason, aside
+        )
+
+    def read(self, name: str) -> dict[str, Any]:
+        """Returns a snapshot or kept weights. Torch alone would check no checksum."""
         with self.files.reading(name) as file:
             try:
-                return torch.load(file, map_location="cpu", weights_only=True)
-            except (StoreError, MemoryError):
+                with zipfile.ZipFile(file) as archive:
+                    if entry := archive.testzip():
+                        raise Doubtful(f"the checksum of {entry} is wrong")
+                file.seek(0)
+                return dict(torch.load(file, map_location="cpu", weights_only=True))
+            except (StoreError, MemoryError, Doubtful):
                 raise
             except Exception as error:
-                log.warning("%s is damaged (%s), so its run has to start again", name, describe(error)[:200])
-                return None
+                raise Doubtful(describe(error)[:200]) from error
 
     def keep_weights(self, run: Run, weights: dict[str, torch.Tensor]) -> None:
         self._write(weights_name(run.id), weights)
 
     def _write(self, name: str, value: object) -> None:
+        torch.serialization.set_crc32_options(True)
         with self.files.writing(name) as file:
             try:
                 torch.save(value, file)

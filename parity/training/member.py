@@ -11,28 +11,28 @@ from parity.runs import chance
 from parity.runs.result import Point, Result
 from parity.runs.run import Run
 from parity.tasks import Batch, Data
-from parity.training.fused.network import StateDict
-from parity.training.networks import Networks
+from parity.training.stepper import Network, Predict, Weights
 from parity.training.tracing import work_of
 
 
 @dataclass(eq=False)
 class Member:
     run: Run
-    optimizer: Any = None
     result: Result = field(default_factory=lambda: Result("running"))
     # Of the steps since the last evaluation.
     loss_sum: float = 0.0
     # The evaluation that did best among those that passed the screen, and its weights.
-    best: tuple[Point, StateDict] | None = None
+    best: tuple[Point, Weights] | None = None
     # The weights at the end, if it got there.
-    last: StateDict | None = None
+    last: Weights | None = None
+    # Set once it has left its pack.
+    network: Network | None = None
 
     @property
     def diverged(self) -> bool:
         return self.result.diverged_at is not None
 
-    def note(self, images: int, train_loss: float, validation: "Score", weights: Callable[[], StateDict]) -> None:
+    def note(self, images: int, train_loss: float, validation: "Score", weights: Callable[[], Weights]) -> None:
         """Adds an evaluation to the curve."""
         accuracy = validation.correct / validation.size if self.run.definition.task.classifies else None
         point = Point(images, train_loss, validation.loss, accuracy, time.time())
@@ -51,29 +51,29 @@ class Score:
     size: int
 
 
-def score(networks: Networks, data: Data, run: Run, count: int, draw: Callable[[int, int], Batch]) -> list[Score]:
+def score(predict: Predict, data: Data, run: Run, count: int, draw: Callable[[int, int], Batch]) -> list[Score]:
     """Each member's score on the first `count` patterns that `draw` gives, with the members' dimension."""
-    networks.prepare()
     # Small networks take more patterns at a time than in training, for as long as they stay in the cache.
     size = max(run.settings.get("batch_size", 512), min(4096, int(2**19 // work_of(run).activations)))
+    if "model_code" in run.settings:
+        # A user's module may count on the size that it trains with.
+        size = run.batch_size
     stride = size * max(1, 8192 // size)
     totals: Any = 0
     for start in range(0, count, stride):
         inputs, targets = draw(start, min(stride, count - start))
-        outputs = torch.cat([networks.predict(part) for part in inputs.split(size, 1)], 1)
+        outputs = torch.cat([predict(part) for part in inputs.split(size, 1)], 1)
         losses = data.loss(outputs, targets).sum(1, dtype=torch.float64)
         right = (outputs.argmax(-1) == targets).sum(1) if run.definition.task.classifies else torch.zeros_like(losses)
         totals = totals + torch.stack([losses, right], 1)
-    # Drops what the layers derived from the weights, which can be gigabytes.
-    networks.prepare()
     return [Score(loss / count, int(correct), count) for loss, correct in totals.tolist()]
 
 
-def score_alone(network: Networks, data: Data, run: Run, count: int, draw: Callable[[int, int], Batch]) -> Score:
+def score_alone(predict: Predict, data: Data, run: Run, count: int, draw: Callable[[int, int], Batch]) -> Score:
     """The score of a single network, on one of `data`'s streams."""
 
     def for_one(start: int, count: int) -> Batch:
         inputs, targets = draw(start, count)
         return inputs[None], targets[None]
 
-    return score(network, data, run, count, for_one)[0]
+    return score(predict, data, run, count, for_one)[0]

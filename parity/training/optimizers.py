@@ -1,7 +1,11 @@
-"""The protocol's optimizers, each a single fused call per step, with no host sync."""
+"""The protocol's optimizers, each a single fused call per step, with no host sync.
+
+They suit dense real weights that all have a gradient at every step. For any others, each has torch's own as `general`.
+"""
 
 import math
 from collections.abc import Iterable
+from functools import partial
 from typing import Any
 
 import torch
@@ -10,6 +14,8 @@ from torch import Tensor
 
 class SGD:
     """Plain gradient descent, and the bookkeeping that the others share."""
+
+    general: Any = torch.optim.SGD
 
     def __init__(self, parameters: Iterable[Tensor], lr: float) -> None:
         self.parameters, self.lr, self.steps = list(parameters), lr, 0
@@ -21,8 +27,7 @@ class SGD:
         self.update(self.gradients())
 
     def gradients(self) -> list[Any]:
-        # A parameter that the loss doesn't use has no gradient.
-        return [torch.zeros_like(p) if (gradient := p.grad) is None else gradient for p in self.parameters]
+        return [parameter.grad for parameter in self.parameters]
 
     def update(self, gradients: list[Any]) -> None:
         torch._foreach_add_(self.parameters, gradients, alpha=-self.lr)
@@ -43,6 +48,8 @@ class Momentum(SGD):
     Their equation 2, as printed, multiplies the momentum by 1.01 at each step and diverges.
     """
 
+    general = partial(torch.optim.SGD, momentum=0.01)
+
     def __init__(self, parameters: Iterable[Tensor], lr: float) -> None:
         super().__init__(parameters, lr)
         self.buffers = {"velocity": [torch.zeros_like(p) for p in self.parameters]}
@@ -60,6 +67,7 @@ class Momentum(SGD):
 class Adam(SGD):
     """Equal to `torch.optim.Adam` at its defaults."""
 
+    general: Any = torch.optim.Adam
     betas, eps = (0.9, 0.999), 1e-8
 
     def __init__(self, parameters: Iterable[Tensor], lr: float) -> None:
@@ -86,6 +94,8 @@ class Adam(SGD):
 class RAdam(Adam):
     """Rectified Adam (Liu et al., 2019), equal to `torch.optim.RAdam` at its defaults."""
 
+    general: Any = torch.optim.RAdam
+
     def update(self, gradients: list[Any]) -> None:
         first, second = self.corrections()
         longest = 2 / (1 - self.betas[1]) - 1
@@ -99,9 +109,25 @@ class RAdam(Adam):
             torch._foreach_add_(self.parameters, self.buffers["mean"], alpha=-self.lr / first)
 
 
+class _GeneralRanger(torch.optim.RAdam):
+    """Ranger on top of torch's RAdam, which counts each weight's steps apart."""
+
+    def __init__(self, parameters: Iterable[Tensor], lr: float) -> None:
+        super().__init__(parameters, lr, Ranger.betas, Ranger.eps)
+        self.slow = {weight: weight.detach().clone() for group in self.param_groups for weight in group["params"]}
+
+    @torch.no_grad()
+    def step(self) -> None:  # type: ignore[override]
+        super().step()
+        for weight, slow in self.slow.items():
+            if weight.grad is not None and self.state[weight]["step"] % Ranger.period == 0:
+                weight.copy_(slow.lerp_(weight, Ranger.share))
+
+
 class Ranger(RAdam):
     """The August 2019 version that the paper cites: RAdam inside Lookahead, with no gradient centralisation."""
 
+    general = _GeneralRanger
     betas, eps = (0.95, 0.999), 1e-5
     period, share = 6, 0.5
 

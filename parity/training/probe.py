@@ -3,41 +3,34 @@
 import logging
 import math
 
-from torch import nn
-
 from parity.diagnostics import summarise
 from parity.diagnostics.isolation import is_recurrent
 from parity.errors import describe
 from parity.runs.run import Run
 from parity.tasks import Data
-from parity.training.fused.network import StateDict
-from parity.training.networks import Engine, initial_module
+from parity.training.instance import input_dtype
+from parity.training.plain import Loop
+from parity.training.stepper import Network, Weights
 
 log = logging.getLogger(__name__)
 # The probe shrinks with a short budget, so that it stays a small part of the run.
 _LEAST, _MOST, _IMAGES_PER_PATTERN = 8, 128, 200
 
 
-def probe(outline: nn.Module | None, weights: StateDict, run: Run, data: Data, engine: Engine) -> dict[str, float]:
-    """Summarises `weights` on the patterns that training would have seen next.
-
-    `outline` is a fused network's module without its weights. Any other network is built again.
-    """
+def probe(network: Network, last: Weights, run: Run, data: Data) -> dict[str, float]:
+    """Summarises a run's `last` weights on the examples that training would have seen next."""
     seen = run.steps * run.batch_size
     count = min(_MOST, seen // _IMAGES_PER_PATTERN)
-    # Building a large network can take longer than so short a run did.
-    if outline is None and count < _LEAST:
+    # On a large network, even the smallest probe can take longer than so short a run did.
+    if isinstance(network, Loop) and count < _LEAST:
         return {}
     inputs, targets = data.train(seen, max(_LEAST, count))
     try:
-        module = initial_module(run).to(engine.device, engine.dtype) if outline is None else outline
-        # It takes a backward pass for each pattern, and on a GPU without cuDNN.
-        if is_recurrent(module):
-            return {}
-        state = {name: value.to(engine.device) for name, value in weights.items()}
-        # Assigning would untie weights that a user's model shares between layers.
-        module.load_state_dict(state, assign=module is outline)
-        found = summarise(module, inputs.to(engine.dtype), targets, data.loss)
+        with network.as_module(last) as module:
+            # It takes a backward pass for each example, and on a GPU without cuDNN.
+            if is_recurrent(module):
+                return {}
+            found = summarise(module, inputs.to(input_dtype(module)), targets, data.loss)
     # The run is finished, and its result is worth far more than this note on it.
     except Exception as error:
         log.warning("Run %s has no diagnostic summary: %s", run.id, describe(error))

@@ -1,17 +1,20 @@
 """Trains runs to their end: in packs, from checkpoints, and apart from any member that fails."""
 
 import gc
+import logging
 import platform
 import time
 import traceback
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
 
 import torch
-from torch import nn
 
 from parity.compute import measure
 from parity.errors import StoreError, UserError, describe
+from parity.printable import printable
 from parity.runs import chance
 from parity.runs.files import Files
 from parity.runs.result import Result, Test
@@ -19,14 +22,20 @@ from parity.runs.run import Run, load, packable
 from parity.runs.version import code_version
 from parity.tasks import Data
 from parity.training.allocator import Trimmer
-from parity.training.checkpoints import Checkpoints, DamagedCheckpoint
+from parity.training.checkpoints import Checkpoints, Doubtful
 from parity.training.descent import descend
+from parity.training.engine import Engine
+from parity.training.instance import data_of
 from parity.training.member import Member, score_alone
-from parity.training.networks import Engine, make_networks
-from parity.training.pack import Pack, data_of
+from parity.training.pack import Pack, Unlike
+from parity.training.plain import FittedNetwork
 from parity.training.probe import probe
+from parity.training.resuming import prove_resumable
+from parity.training.state import Unsavable
+from parity.training.stepper import Weights
 from parity.training.width import best_width
 
+log = logging.getLogger(__name__)
 # The results that changed, by run id. An empty one only says that training goes on.
 News = dict[str, Result]
 
@@ -65,10 +74,15 @@ def _news(pack: Pack) -> News:
     return {member.run.id: member.result for member in pack.members}
 
 
+class _SetAside(Exception):
+    """A checkpoint has been set aside, so its run no longer belongs with those that resume."""
+
+
 class _Trainer:
     def __init__(self, engine: Engine, checkpoints: Checkpoints | None, checkpoint_seconds: float) -> None:
         self.engine, self.checkpoints, self.checkpoint_seconds = engine, checkpoints, checkpoint_seconds
         self.saved = checkpoints.latest() if checkpoints else {}
+        self.unsavable: set[str] = set()
         self.width, self.trimmer = 0, Trimmer(engine.host_memory)
 
     def train(self, runs: list[Run]) -> Iterator[News]:
@@ -88,10 +102,10 @@ class _Trainer:
                 continue
             except StoreError:
                 raise
-            except DamagedCheckpoint:
-                assert self.checkpoints is not None
-                self.saved = self.checkpoints.latest()
+            except _SetAside:
                 queue.append(group)
+            except Unlike:
+                queue += [[run] for run in reversed(group)]
             except Exception as error:
                 if self.engine.device.type == "cuda":
                     # This raises if the error broke the CUDA context. The worker must then be replaced,
@@ -101,7 +115,7 @@ class _Trainer:
                 if len(group) > 1:
                     queue += [group[len(group) // 2 :], group[: len(group) // 2]]
                 else:
-                    trace = None if isinstance(error, UserError) else traceback.format_exc()
+                    trace = None if isinstance(error, UserError) else printable(traceback.format_exc(), 20_000)
                     yield {group[0].id: Result("failed", error=describe(error), traceback=trace)}
             gc.collect()
             torch.cuda.empty_cache()
@@ -121,16 +135,15 @@ class _Trainer:
     def _fit(self, runs: list[Run]) -> Iterator[News]:
         """For models that a solver fits to a fixed set in one go, on a CPU."""
         self.engine, clock = Engine(torch.device("cpu"), torch.float64), time.perf_counter()
-        data, size, fit = data_of(runs[0], self.engine), runs[0].train_set, runs[0].definition.fit
+        data, size, fit = data_of(runs[0], self.engine.device), runs[0].train_set, runs[0].definition.fit
         assert fit is not None
         yield {run.id: Result("running") for run in runs}
         for run, weights, method, summary in load(fit)(runs, *data.train(0, size)):
-            member, network = Member(run), make_networks([run], data, self.engine)
-            network.load(0, weights)
-            seen = score_alone(network, data, run, min(size, data.validation_size), data.train)
-            member.note(
-                size, seen.loss, score_alone(network, data, run, data.validation_size, data.validation), weights.copy
-            )
+            member = Member(run, network=(network := FittedNetwork(run)))
+            with network.predicting(Weights(weights)) as predict:
+                seen = score_alone(predict, data, run, min(size, data.validation_size), data.train)
+                validation = score_alone(predict, data, run, data.validation_size, data.validation)
+            member.note(size, seen.loss, validation, partial(Weights, weights))
             member.result.summary = summary | {"train_accuracy": seen.correct / seen.size}
             member.result.environment = environment(self.engine, self.engine.dtype, method)
             member.result.seconds = time.perf_counter() - clock
@@ -139,8 +152,7 @@ class _Trainer:
 
     def _descend(self, runs: list[Run]) -> Iterator[News]:
         run, clock = runs[0], time.perf_counter()
-        checkpoints, step = self.checkpoints, self.saved.get(run.id)
-        pack = Pack(runs, self.engine, (lambda one: checkpoints.load(one, step)) if checkpoints and step else None)
+        checkpoints, pack = self.checkpoints, self._start(runs)
         next_checkpoint = clock + self.checkpoint_seconds
         while True:
             self._note_environment(pack)
@@ -159,53 +171,88 @@ class _Trainer:
             # Again, since the first step decides whether a graph is used.
             self._note_environment(pack)
             ended, rest = pack.disband()
-            outline, streams = pack.outline, pack.streams
+            streams = pack.streams
             # Its memory is needed for the tests and the probes.
             del pack
             for member in ended:
-                yield {member.run.id: self._conclude(member, streams[member.run.stream], outline)}
+                yield {member.run.id: self._conclude(member, streams[member.run.stream])}
             if not rest:
                 return
             clock = time.perf_counter()
-            pack = Pack(list(rest), self.engine, rest.pop)
+            pack = Pack(list(rest), self.engine)
+            for number, member in enumerate(pack.members):
+                pack.restore(number, rest.pop(member.run))
+
+    def _start(self, runs: list[Run]) -> Pack:
+        """Returns a pack at the runs' checkpoints, which are all of one step, or at the start if they have none."""
+        if not (self.checkpoints and (step := self.saved.get(runs[0].id))):
+            return Pack(runs, self.engine)
+        for run in runs:
+            if run.shipment:
+                with self._doubting(run, step):
+                    prove_resumable(run, self.engine)
+        pack = Pack(runs, self.engine)
+        for number, run in enumerate(runs):
+            with self._doubting(run, step):
+                snapshot = self.checkpoints.load(run, step)
+                try:
+                    pack.restore(number, snapshot)
+                except (KeyError, IndexError, TypeError, ValueError, RuntimeError) as error:
+                    raise error if isinstance(error, torch.OutOfMemoryError) else Doubtful(describe(error)) from None
+        return pack
+
+    @contextmanager
+    def _doubting(self, run: Run, step: int) -> Iterator[None]:
+        try:
+            yield
+        except (Doubtful, Unsavable) as reason:
+            assert self.checkpoints is not None
+            self.checkpoints.set_aside(run, step, str(reason))
+            self.saved = self.checkpoints.latest()
+            raise _SetAside from None
 
     def _note_environment(self, pack: Pack) -> None:
-        where = environment(self.engine, self.engine.products(pack.run), pack.networks.method)
+        where = environment(self.engine, self.engine.products(pack.run), pack.stepper.method)
         for member in pack.members:
-            member.result.environment = where | pack.networks.provenance
+            member.result.environment = where | pack.stepper.provenance
 
     def _save(self, pack: Pack, checkpoints: Checkpoints) -> float:
         """Returns when to save next: later if saving is slow, but never much later than was asked."""
         started = time.perf_counter()
         self.trimmer.between_phases()
         for number, member in enumerate(pack.members):
-            checkpoints.save(member.run, pack.step, pack.snapshot(number), self.saved.get(member.run.id))
-            self.saved[member.run.id] = pack.step
+            run = member.run
+            try:
+                checkpoints.save(run, pack.step, pack.snapshot(number), self.saved.get(run.id))
+                self.saved[run.id] = pack.step
+            except Unsavable as reason:
+                if run.id not in self.unsavable:
+                    log.warning("Run %s gets no checkpoint, so an interruption would set it back: %s.", run.id, reason)
+                self.unsavable.add(run.id)
         self.trimmer.between_phases()
         now = time.perf_counter()
         return now + min(max(self.checkpoint_seconds, 30 * (now - started)), 5 * self.checkpoint_seconds)
 
-    def _conclude(self, member: Member, data: Data, outline: nn.Module | None = None) -> Result:
-        run, result, started = member.run, member.result, time.perf_counter()
+    def _conclude(self, member: Member, data: Data) -> Result:
+        run, result, network, started = member.run, member.result, member.network, time.perf_counter()
+        assert network is not None
         self.trimmer.between_phases()
         if member.last:
-            result.summary = probe(outline, member.last, run, data, self.engine)
+            result.summary = probe(network, member.last, run, data)
         if member.last and self.checkpoints and run.definition.task.keeps_weights:
-            self.checkpoints.keep_weights(run, member.last)
+            self.checkpoints.keep_weights(run, member.last.state_dict)
         if member.best:
             self.trimmer.between_phases()
             point, weights = member.best
             # The test images are this run's own, unlike the rest of `data`.
-            data, count = data_of(run, self.engine), chance.TEST_IMAGES_PER_EVAL_IMAGE * run.eval_images
-            network = make_networks([run], data, self.engine)
-            network.load(0, weights)
-
-            result.test = Test(point.images, score_alone(network, data, run, count, data.test).correct, count)
+            data, count = data_of(run, self.engine.device), chance.TEST_IMAGES_PER_EVAL_IMAGE * run.eval_images
+            with network.predicting(weights) as predict:
+                result.test = Test(point.images, score_alone(predict, data, run, count, data.test).correct, count)
             if self.checkpoints and chance.beats_chance(result.test):
-                self.checkpoints.keep_weights(run, weights)
+                self.checkpoints.keep_weights(run, weights.state_dict)
         if run.definition.task.classifies:
             result.beats_chance = chance.beats_chance(result.test)
         result.state = "diverged" if member.diverged else "finished"
-        member.best = member.last = None
+        member.best = member.last = member.network = None
         result.seconds += time.perf_counter() - started
         return result

@@ -7,8 +7,8 @@ import torch
 from parity.compute import measure
 from parity.runs.run import Run
 from parity.runs.work import CACHED_VALUES, WIDTHS, memory_need, most_in_cache, values_touched, widths_up_to
-from parity.training.networks import Engine
-from parity.training.pack import Pack
+from parity.training.engine import Engine
+from parity.training.pack import Pack, Unlike
 from parity.training.tracing import work_of
 
 # Measuring takes about 200 steps, which a shorter job would not earn back.
@@ -22,6 +22,8 @@ def best_width(runs: list[Run], engine: Engine) -> int:
     if len(runs) == 1 or not (run.method and run.method.elementwise):
         return 1
     work = work_of(run)
+    if run.shipment and not work.fused:
+        return 1
     touched = values_touched(work, run.batch_size)
     if on_gpu:
         fits = min(2**31 / touched, engine.memory / memory_need(work, run.batch_size))
@@ -32,11 +34,11 @@ def best_width(runs: list[Run], engine: Engine) -> int:
     def cost(width: int) -> float:
         try:
             pack = Pack(list(islice(cycle(runs), width)), engine)
-            if width > 1 and pack.networks.method == "plain":
+            if width > 1 and pack.stepper.method == "plain":
                 return float("inf")
             count = 8 if on_gpu else 2
             return measure.seconds(lambda: pack.steps(count), engine.device) / width
-        except torch.OutOfMemoryError:
+        except (torch.OutOfMemoryError, Unlike):
             return float("inf")
 
     if run.steps * len(runs) < _LEAST_STEPS_TO_MEASURE:

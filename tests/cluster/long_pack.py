@@ -7,7 +7,7 @@ from pathlib import Path
 from parity.runs.files import checkpoint_steps
 from parity.store.ledger import Ledger
 from parity.sweep.script import load_script
-from parity.training.networks import Engine
+from parity.training.engine import Engine
 from parity.training.trainer import train_all
 from tests.support import values
 

@@ -9,7 +9,7 @@ import torch
 from parity import protocol
 from parity.sweep.declaration import Sweep
 from parity.tasks.images import ParityImages
-from parity.training.networks import Engine
+from parity.training.engine import Engine
 from parity.training.pack import Pack
 from parity.training.trainer import train_all
 from tests.support import one_run, runs, tiny_runs, values
@@ -40,7 +40,7 @@ def test_each_algorithm_follows_the_plain_network_through_a_graph(algorithm, ker
     pack = runs(conv_layers=2, kernel_size=kernel_size, optimizer=["adam", "sgd", "radam"], batch_size=8)
     trainer = Pack(pack, replace(engine, dtype=torch.float64, compute=torch.float64, algorithm=algorithm))
     assert_follows(trainer, [train_plainly(run, 40) for run in pack])
-    assert trainer.networks.method.endswith("graph")
+    assert trainer.stepper.method.endswith("graph")
 
 
 def test_ranger_takes_the_same_steps_as_on_a_cpu(engine):

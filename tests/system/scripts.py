@@ -1,4 +1,4 @@
-"""Sweep scripts for the system tests. The environment steers them, since editing one would change its run ids."""
+"""Sweep scripts for the system tests. The environment steers them, at steps too late to change their run ids."""
 
 SLOW = """
 import os, time
@@ -6,8 +6,12 @@ from torch import nn
 import parity
 
 class Nap(nn.Module):
+    steps = 0
+
     def forward(self, x):
-        time.sleep(float(os.environ.get("NAP", 0)) * self.training)
+        self.steps += self.training
+        if self.training and self.steps > 4:
+            time.sleep(float(os.environ.get("NAP", 0)))
         return x
 
 @parity.model

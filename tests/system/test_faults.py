@@ -10,7 +10,7 @@ import pytest
 from mlflow import MlflowClient
 
 from parity.sweep.script import load_script
-from parity.training.networks import Engine
+from parity.training.engine import Engine
 from parity.training.trainer import train_all
 from tests.support import TINY, values
 from tests.system import scripts

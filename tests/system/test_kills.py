@@ -11,7 +11,7 @@ from contextlib import suppress
 import pytest
 
 from parity.sweep.script import load_script
-from parity.training.networks import Engine
+from parity.training.engine import Engine
 from parity.training.trainer import train_all
 from tests.support import values
 from tests.system import scripts

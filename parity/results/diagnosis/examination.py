@@ -15,9 +15,9 @@ from parity.results.criteria import CLEAR_SIGNAL
 from parity.runs import chance
 from parity.runs.run import Run
 from parity.tasks.surfaces import training_grid
-from parity.training.fused.network import StateDict
-from parity.training.networks import Engine, initial_module
-from parity.training.pack import data_of
+from parity.training.engine import Engine
+from parity.training.instance import Instance, data_of, input_dtype
+from parity.training.stepper import StateDict
 from parity.training.tracing import module_work
 
 FIT_DEGREE = 9
@@ -80,21 +80,21 @@ class Examination:
 
 def examine(run: Run, state: StateDict, engine: Engine, images: int | None = None) -> Examination:
     """On a surface's training grid, as in the paper, or on `images` parity images that the run has never met."""
-    data = data_of(run, engine)
+    data = data_of(run, engine.device)
     if run.definition.task.classifies:
         count = images or int(min(_MOST_IMAGES, max(_FEWEST_IMAGES, _WORK / max(module_work(run).multiply_adds, 1))))
         inputs, targets = data.test(chance.TEST_IMAGES_PER_EVAL_IMAGE * run.eval_images, count)
     else:
         inputs, targets = training_grid(run.surface)
-    inputs, targets = inputs.to("cpu", engine.dtype), targets.cpu()
-    module = initial_module(run)
-    module.load_state_dict(state)
-    module.to(engine.device, engine.dtype).eval()
-
-    diagnosis, summary = summarised(Problem.checked(module, inputs, targets, data.loss), in_full=True)
-    with torch.no_grad():
-        size = max(1, int(2**24 // module_work(run).activations))
-        outputs = torch.cat([module(part.to(engine.device, copy=True)).cpu() for part in inputs.split(size)])
+    instance, size = Instance(run, engine.device), max(1, int(2**24 // module_work(run).activations))
+    with instance.active():
+        (module := instance.module).load_state_dict(state)
+        instance.move_to(engine)
+        module.eval()
+        inputs, targets = inputs.to("cpu", input_dtype(module)), targets.cpu()
+        diagnosis, summary = summarised(Problem.checked(module, inputs, targets, data.loss), in_full=True)
+        with torch.no_grad():
+            outputs = torch.cat([module(part.to(engine.device, copy=True)).cpu() for part in inputs.split(size)])
     every = {name: each for name, each in reversed(diagnosis.parameters.items()) if name not in diagnosis.unused}
     matrices = {name: each for name, each in every.items() if module.get_parameter(name).dim() > 1}
     kinds = {name: type(layer).__name__ for name, layer in module.named_modules()}

@@ -6,6 +6,7 @@ from parity.errors import UserError
 from parity.runs.catalog import MODELS, OPTIMIZERS, make_run
 from parity.runs.run import Model, Optimizer, Run
 from parity.store.ledger import Record
+from parity.sweep.versions import current_code
 
 
 def run_of(record: Record) -> Run:
@@ -30,8 +31,7 @@ def _check_code(record: Record, kind: str, known: Mapping[str, Model | Optimizer
     name, short = record.settings[kind], record.run_id[:8]
     if name not in known:
         raise UserError(f"run {short} needs the {kind} {name}: give the script that defines it, with --sweep SCRIPT")
-    code = known[name].code
-    if (code() if code else None) != record.settings.get(f"{kind}_code"):
+    if current_code(kind, record.settings) != record.settings.get(f"{kind}_code"):
         raise UserError(
             f"the {kind} {name} has been edited since run {short}: give --sweep the script as it was then, "
             "or run the sweep again and diagnose the new run"

@@ -1,7 +1,8 @@
 """The weights of a run: those that the store kept, or the result of training it again. Nothing is written."""
 
+import logging
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Literal
 
@@ -9,17 +10,18 @@ import torch
 
 from parity.compute import measure
 from parity.errors import UserError
-from parity.runs.files import Files, checkpoint_name, weights_name
+from parity.runs.files import Files, weights_name
 from parity.runs.result import Result
 from parity.runs.run import Run
 from parity.training.allocator import Trimmer
-from parity.training.checkpoints import Checkpoints
+from parity.training.checkpoints import Checkpoints, Doubtful
 from parity.training.descent import descend
-from parity.training.fused.network import StateDict
-from parity.training.networks import Engine
+from parity.training.engine import Engine
 from parity.training.pack import Pack
+from parity.training.stepper import StateDict
 from parity.training.tracing import work_of
 
+log = logging.getLogger(__name__)
 # Losses that differ by less than this share count as the same curve.
 SAME_CURVE = 1e-3
 # Below this many multiply-adds a step, more threads save nothing, and one gives the digits that a worker got.
@@ -41,11 +43,17 @@ def kept(run: Run, result: Result, files: Files) -> Weights | None:
     """None for a run that is done and must be trained again."""
     saved = Checkpoints(files)
     if not result.done:
-        if (step := saved.latest().get(run.id)) and (snapshot := saved.read(checkpoint_name(run.id, step))):
-            return Weights(snapshot["weights"], step * run.batch_size, "checkpoint")
+        if step := saved.latest().get(run.id):
+            with suppress(Doubtful):
+                return Weights(saved.load(run, step)["weights"], step * run.batch_size, "checkpoint")
         raise UserError(f"run {run.id[:8]} is {result.state} and has no checkpoint yet: let `parity run` train it")
     name = weights_name(run.id)
-    if name not in files.names("weights") or (state := saved.read(name)) is None:
+    if name not in files.names("weights"):
+        return None
+    try:
+        state = saved.read(name)
+    except Doubtful as reason:
+        log.warning("%s is damaged (%s), so its run has to be trained again", name, reason)
         return None
     if result.test and result.beats_chance:
         return Weights(state, result.test.images, "best")
@@ -94,7 +102,7 @@ def _train(
                 progress(pack.step)
 
     train_to(wanted)
-    state = pack.networks.state(0)
+    state = pack.stepper.weights(0).state_dict
     train_to(end)
     return state, pack.members[0].result
 

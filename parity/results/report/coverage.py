@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from parity.results.phrases import plural, sentences
 from parity.results.report.groups import Group, combination, grid_size, key_without
-from parity.results.versions import versions
 from parity.store.ledger import Record
+from parity.sweep.versions import versions
 
 
 @dataclass(frozen=True)

@@ -7,10 +7,10 @@ from functools import cached_property
 
 from parity import protocol
 from parity.results.report.groups import Part, paper_grid, part_of, runs_of
-from parity.results.versions import versions
 from parity.runs.result import Result
 from parity.store.ledger import Ledger, Record
 from parity.sweep.declaration import Sweep
+from parity.sweep.versions import versions
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,8 @@ from functools import cache
 from typing import NamedTuple
 
 from parity import protocol
-from parity.results.versions import NAMED_BY
 from parity.runs.catalog import DESCENT, IMAGES, MODELS
+from parity.runs.code import NAMED_BY
 from parity.runs.run import Run, Settings
 from parity.store.ledger import Record
 from parity.sweep.declaration import Sweep

@@ -17,14 +17,17 @@ from parity.runs.settings import (
 
 SIDE = 14
 
+_OPTIMIZERS = "parity.training.optimizers"
 OPTIMIZERS = {
-    optimizer.name: optimizer
-    for optimizer in (
-        Optimizer("ranger", "parity.training.optimizers:Ranger", state_size=3, elementwise=True),
-        Optimizer("adam", "parity.training.optimizers:Adam", state_size=2, elementwise=True),
-        Optimizer("sgd", "parity.training.optimizers:SGD", state_size=0, elementwise=True),
-        Optimizer("radam", "parity.training.optimizers:RAdam", state_size=2, elementwise=True),
-        Optimizer("momentum_0.01", "parity.training.optimizers:Momentum", state_size=1, elementwise=True),
+    name: Optimizer(
+        name, f"{_OPTIMIZERS}:{kind}", state_size, elementwise=True, general=f"{_OPTIMIZERS}:{kind}.general"
+    )
+    for name, kind, state_size in (
+        ("ranger", "Ranger", 3),
+        ("adam", "Adam", 2),
+        ("sgd", "SGD", 0),
+        ("radam", "RAdam", 2),
+        ("momentum_0.01", "Momentum", 1),
     )
 }
 MODELS: dict[str, Model] = {}

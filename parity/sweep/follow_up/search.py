@@ -19,12 +19,12 @@ from sqlalchemy.exc import OperationalError, SQLAlchemyError
 
 from parity.errors import UserError, describe
 from parity.runs.catalog import MODELS, make_run
+from parity.runs.code import NAMED_BY
 from parity.runs.run import Run, digest, without
 from parity.store.ledger import Record
 from parity.store.store import DAMAGED, Store, sqlite_uri
 from parity.sweep.declaration import Sweep, grid
 from parity.sweep.follow_up import database
-from parity.sweep.follow_up.code import CODE_SETTINGS
 from parity.sweep.follow_up.ranking import merit
 from parity.training.tracing import GUESS, work_of
 
@@ -110,7 +110,7 @@ class Search:
     def _run(self, params: dict[str, Any]) -> Run | None:
         """None for values that the model refuses."""
         rounded = {name: float(f"{value:.4g}") if isinstance(value, float) else value for name, value in params.items()}
-        settings = without(self.origin.settings, CODE_SETTINGS) | rounded
+        settings = without(self.origin.settings, NAMED_BY) | rounded
         try:
             # As a sweep declares it, which drops the settings that no longer apply and fills those that come to.
             [run] = Sweep("trial", grid(**settings)).runs()
@@ -152,7 +152,7 @@ def importance(trials: list[Record]) -> dict[str, float]:
     if len(trials) < _FEWEST_FOR_IMPORTANCE or merits[0] == merits[-math.ceil(_BEST_SHARE * len(trials))]:
         return {}
     choices: dict[str, list[Any]] = {}
-    for name in without(trials[0].settings, CODE_SETTINGS):
+    for name in without(trials[0].settings, NAMED_BY):
         values = [trial.settings.get(name) for trial in trials]
         if len(set(values)) > 1 and None not in values:
             choices[name] = _thirds(values) if isinstance(values[0], float) else values

@@ -6,12 +6,12 @@ from functools import cached_property
 from itertools import count
 from pathlib import Path
 
-from parity.runs.catalog import MODELS, OPTIMIZERS, make_run
+from parity.runs.catalog import MODELS, make_run
 from parity.runs.run import Run, Settings, digest, without
 from parity.store.ledger import Ledger, Link, Record
 from parity.sweep.follow_up import database
-from parity.sweep.follow_up.code import with_parent
 from parity.sweep.follow_up.ranking import REPEATS, best, merit
+from parity.sweep.versions import is_current
 
 # Trials suggested at a time. Each wave waits for the one before, so the search never depends on timing.
 _WAVE = 5
@@ -95,7 +95,7 @@ class FollowUps:
         """The study's runs, without those that stem from other code than the loaded script's."""
         records = self.ledger.records
         members = (records[run_id] for run_id in study.members)
-        return [member for member in members if all(map(_can_train, with_parent(member, records)))]
+        return [member for member in members if is_current(member, records)]
 
     def _advance(self, key: Family) -> list[Run]:
         study = self._studies[key]
@@ -190,12 +190,7 @@ def _number(record: Record) -> int:
 def _repeats(winner: Record) -> list[Run]:
     """The winner on seeds that nothing has used, and tested whatever validation says."""
     first = 10**6 + int(winner.run_id[:7], 16)
-    return [make_run({**winner.settings, "seed": first + n, "always_test": True}) for n in range(REPEATS)]
-
-
-def _can_train(record: Record) -> bool:
-    """False for a run whose optimizer came from another script, or has been edited since."""
-    if "optimizer_code" not in record.settings:
-        return True
-    optimizer = OPTIMIZERS.get(record.settings["optimizer"])
-    return bool(optimizer and optimizer.code and optimizer.code() == record.settings["optimizer_code"])
+    return [
+        make_run({**winner.settings, "seed": first + n, "always_test": True}).with_current_code()
+        for n in range(REPEATS)
+    ]

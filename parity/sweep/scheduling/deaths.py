@@ -1,13 +1,13 @@
 """Has Tune report every lost worker in one way: as its trial's error, after which the driver queues what is left."""
 
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
-from unittest.mock import patch
 
 import ray
 from ray.exceptions import NodeDiedError, ObjectLostError, OutOfMemoryError, RayActorError
+
+from parity.sweep import temporary
 
 
 @contextmanager
@@ -24,5 +24,5 @@ def as_trial_errors() -> Iterator[None]:
             raise RayActorError(error_msg=str(error)) from error
 
     # Without the variable, Tune itself starts a preempted pack again, with the runs that had already finished.
-    with patch.object(ray, "get", get), patch.dict(os.environ, RAY_TRAIN_COUNT_PREEMPTION_AS_FAILURE="1"):
+    with temporary.attribute(ray, "get", get), temporary.environment(RAY_TRAIN_COUNT_PREEMPTION_AS_FAILURE="1"):
         yield

@@ -3,7 +3,6 @@
 import os
 import shutil
 import signal
-import sys
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -17,7 +16,7 @@ from ray.tune.search import Searcher
 
 from parity.errors import StoreError
 from parity.runs.result import Result
-from parity.sweep import extensions, forecast, worker
+from parity.sweep import forecast, worker
 from parity.sweep.packing import Job, PackQueue
 from parity.sweep.scheduling import deaths
 from parity.sweep.scheduling.cluster import Cluster
@@ -77,8 +76,6 @@ class PackTrainable(tune.Trainable):
             # Before the assignment is opened, since a user's model imports torch.
             os.environ.update(self.config["environment"].open())
             allocator.keep_freed_memory()
-            # For a model that works out the name of a file to import, which then can't travel with it.
-            sys.path += [folder for folder in self.config["folders"].open() if folder not in sys.path]
             self._reports = worker.reports(self.config["assignment"].open())
         try:
             report = next(self._reports)
@@ -106,7 +103,7 @@ class _Packs(Searcher):
         memory = self.coordinator.queue.capacity.memory_per_core
         assignment = worker.Assignment(job, self.cluster.files, self.checkpoint_seconds, memory)
         sealed = {"assignment": _Sealed(assignment), "environment": _Sealed(self.cluster.environment)}
-        return {"cpus": job.cpus, "gpus": job.gpus, "folders": _Sealed(extensions.users_folders()), **sealed}
+        return {"cpus": job.cpus, "gpus": job.gpus, **sealed}
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
         """Left to `_Listener`, which is told more."""
@@ -178,8 +175,6 @@ def schedule(coordinator: Coordinator, cluster: Cluster, checkpoint_seconds: flo
     # Tune keeps a worker only if a pack is already waiting for it, and an autoscaler sees only those that wait.
     least = 8 if forecast.cluster_address() else 2
     os.environ["TUNE_MAX_PENDING_TRIALS_PG"] = str(min(max(coordinator.queue.capacity.slots, least), 64))
-    for module in extensions.users_modules:
-        cloudpickle.register_pickle_by_value(module)
     packs = _Packs(coordinator, cluster, checkpoint_seconds)
     with deaths.as_trial_errors():
         tune.run(

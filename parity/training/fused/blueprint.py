@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from parity.compute import measure
+from parity.compute.stock import has_hooks, is_stock
 from parity.models import cnn, mlp
 from parity.runs.work import CACHED_VALUES
 from parity.training.fused import layers
@@ -129,12 +130,21 @@ def pointwise_layers(parts: Blueprint) -> int:
 
 
 def _is_plain(module: nn.Sequential) -> bool:
-    """No hooks, and each layer has a trainable weight and bias of its own or nothing at all."""
+    """Says whether no layer is hooked or patched, and each has a trainable weight and bias of its own or nothing."""
     weighted = [name for name, layer in module._modules.items() if isinstance(layer, nn.Linear | nn.Conv2d)]
     expected = [f"{name}.{kind}" for name in weighted for kind in ("weight", "bias")]
-    trainable = [name for name, value in module.named_parameters() if value.requires_grad and not value._backward_hooks]
-    hooked = any(part._forward_hooks or part._forward_pre_hooks or part._backward_hooks for part in module.modules())
-    return trainable == expected == list(module.state_dict()) and not hooked
+    ordinary = {
+        name: value
+        for name, value in module.named_parameters()
+        if type(value) is nn.Parameter and value.requires_grad and value.dtype == torch.float32 and value.grad is None
+    }
+    if has_hooks(module) or not all(is_stock(part, type(part)) for part in module.modules()):
+        return False
+    if any(value.layout != torch.strided or value.device.type not in ("cpu", "meta") for value in ordinary.values()):
+        return False
+    # Weights that view one block of memory move together.
+    apart = len({id(value.untyped_storage()) for value in ordinary.values()}) == len(ordinary)
+    return apart and list(ordinary) == expected == list(module.state_dict())
 
 
 def _keeps_size(conv: nn.Conv2d) -> bool:

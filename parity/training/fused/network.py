@@ -7,8 +7,7 @@ from parity.tasks import Data
 from parity.training.fused.blueprint import ALGORITHMS, Blueprint, Weights
 from parity.training.fused.layers import Layer
 from parity.training.fused.palette import PaletteDense
-
-StateDict = dict[str, Tensor]
+from parity.training.stepper import StateDict
 
 
 class FusedNetworks:
@@ -25,7 +24,6 @@ class FusedNetworks:
         palette: Tensor | None = None,
     ) -> None:
         self.method = " ".join(["fused", *algorithms])
-        self.provenance: dict[str, str] = {}
         self._weighted = [part for part in parts if isinstance(part, Weights)]
         # Rows and layers start on 64-value boundaries: products then take the same path in any row.
         self._sizes = [-(-part.size // 64) * 64 for part in self._weighted]
@@ -61,7 +59,7 @@ class FusedNetworks:
         for name, view in self._named(member).items():
             view.copy_(state[name].reshape(view.shape))
 
-    def gradients(self, inputs: Tensor, targets: Tensor, data: Data, step: int) -> Tensor:
+    def gradients(self, inputs: Tensor, targets: Tensor, data: Data) -> Tensor:
         self.prepare()
         outputs = self._forward(inputs, training=True)
         gradient = (data.loss_gradient(outputs, targets) / outputs.shape[1]).to(self._working.dtype)

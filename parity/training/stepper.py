@@ -1,0 +1,53 @@
+"""What a pack asks of the code that steps its networks. There is a plain way and a fused way."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import Any, NamedTuple, Protocol
+
+from torch import Tensor, nn
+
+StateDict = dict[str, Tensor]
+Snapshot = dict[str, Any]
+# From inputs to outputs. Each has a leading dimension with an entry for each member, or inputs one for all.
+Predict = Callable[[Tensor], Tensor]
+
+
+class Weights(NamedTuple):
+    """A network at one moment, on the host."""
+
+    state_dict: StateDict
+    # For a user's module, all else that it held too.
+    state: Any = None
+
+
+class Network(Protocol):
+    """One member's network after it has left its pack."""
+
+    def predicting(self, weights: Weights) -> AbstractContextManager[Predict]:
+        """Returns a context in which the network answers as it did when `weights` were taken."""
+
+    def as_module(self, last: Weights) -> AbstractContextManager[nn.Module]:
+        """Returns a context in which the network is a module with its `last` weights. Use it before `predicting`."""
+
+
+class Stepper(Protocol):
+    """The networks and the optimizers of a pack. Members are given by their number."""
+
+    method: str
+    # Facts about the starting weights, to record with the results.
+    provenance: dict[str, str]
+
+    def steps(self, inputs: Tensor, targets: Tensor, first: int) -> Tensor:
+        """Takes a step on each batch, starting with step number `first`, and returns losses by step and member."""
+
+    def predicting(self) -> AbstractContextManager[Predict]: ...
+
+    def weights(self, member: int) -> Weights: ...
+
+    def snapshot(self, member: int) -> Snapshot:
+        """Returns all that a member needs to go on, as tensors and plain values."""
+
+    def restore(self, member: int, snapshot: Snapshot) -> None: ...
+
+    def detach(self, member: int) -> Network:
+        """Returns a member's network in a form that doesn't keep the rest of the pack in memory."""

@@ -1,0 +1,94 @@
+"""What a script has changed inside torch and other libraries. Its runs need the same changes, and no other run does."""
+
+import inspect
+import sys
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from functools import reduce
+from types import FunctionType, ModuleType
+from typing import Any, NamedTuple
+
+import torch
+
+from parity.user_code.ownership import is_users, location
+from parity.user_code.syntax import Chain, source_of
+
+# Torch's options that are set by a call, each with the functions that read and write it.
+_OPTIONS: dict[str, tuple[Callable[[], Any], Callable[[Any], None]]] = {
+    "default_dtype": (torch.get_default_dtype, torch.set_default_dtype),
+    "matmul_precision": (torch.get_float32_matmul_precision, torch.set_float32_matmul_precision),
+    "deterministic": (
+        lambda: (torch.are_deterministic_algorithms_enabled(), torch.is_deterministic_algorithms_warn_only_enabled()),
+        lambda value: torch.use_deterministic_algorithms(value[0], warn_only=value[1]),
+    ),
+}
+# Torch keeps the hooks that apply to every module or optimizer in variables of these modules.
+_HOOK_HOMES, _HOOK_PREFIX = ("torch.nn.modules.module", "torch.optim.optimizer"), "_global_"
+_MISSING = object()
+
+
+class Patch(NamedTuple):
+    """The value of an attribute of a library's module or class, or of one of torch's options if `root` is None."""
+
+    root: Any
+    path: Chain
+    value: Any
+
+    def current(self) -> Any:
+        if self.root is None:
+            return _OPTIONS[self.path[0]][0]()
+        owner = reduce(getattr, self.path[:-1], self.root)
+        # From a class, `getattr` would unwrap a static method, and would find what the class only inherits.
+        return vars(owner)[self.path[-1]] if inspect.isclass(owner) else getattr(owner, self.path[-1])
+
+    def swap(self) -> "Patch":
+        """Puts the value in place, and returns the patch that undoes that."""
+        before = self._current_or_missing()
+        if self.root is None:
+            if before != self.value:
+                _OPTIONS[self.path[0]][1](self.value)
+        elif before is not self.value:
+            owner = reduce(getattr, self.path[:-1], self.root)
+            delattr(owner, self.path[-1]) if self.value is _MISSING else setattr(owner, self.path[-1], self.value)
+        return self._replace(value=before)
+
+    def _current_or_missing(self) -> Any:
+        with suppress(AttributeError, KeyError):
+            return self.current()
+        return _MISSING
+
+
+def find_patches(modules: Iterable[ModuleType]) -> list[Patch]:
+    """Returns torch's options and global hooks, and each attribute of a library that these modules assign to."""
+    places: list[tuple[Any, Chain]] = [(None, (name,)) for name in _OPTIONS]
+    for home in map(sys.modules.__getitem__, _HOOK_HOMES):
+        places += [(home, (name,)) for name in vars(home) if name.startswith(_HOOK_PREFIX)]
+    for module in modules:
+        for name, *path in source_of(location(module) or "").assigned_attributes:
+            if _is_library(root := vars(module).get(name)):
+                places.append((root, tuple(path)))
+    # These are also patched through `setattr`, or from a notebook, which leaves no assignment to find.
+    homes = [torch, torch.nn, torch.nn.functional, torch.nn.init, torch.optim]
+    layers = [value for home in (torch.nn, torch.optim) for value in vars(home).values() if inspect.isclass(value)]
+    for owner in (*homes, *filter(_is_library, layers)):
+        places += [(owner, (name,)) for name, value in vars(owner).items() if _is_users_code(value)]
+    patches = [Patch(root, path, None) for root, path in dict.fromkeys(places)]
+    return [patch._replace(value=value) for patch in patches if (value := patch._current_or_missing()) is not _MISSING]
+
+
+def is_neutral(patch: Patch) -> bool:
+    """Says whether a patch is only a hook's place that holds no hook. Their number depends on torch's version."""
+    return patch.path[0].startswith(_HOOK_PREFIX) and not patch.value
+
+
+def _is_library(value: object) -> bool:
+    module = sys.modules.get(value.__module__) if inspect.isclass(value) else value
+    if not isinstance(module, ModuleType) or is_users(module):
+        return False
+    return module.__name__.partition(".")[0] not in {*sys.stdlib_module_names, "parity"}
+
+
+def _is_users_code(value: object) -> bool:
+    if type(value) is FunctionType:
+        return is_users(sys.modules.get(value.__globals__.get("__name__", "")))
+    return isinstance(value, type) and is_users(sys.modules.get(value.__module__))
