@@ -208,7 +208,7 @@ def test_an_edited_optimizer_gets_a_study_of_its_own(tmp_path, registries):
     assert OPTIMIZERS["mine"] is not old
     second = {run.id for run in drive(tmp_path, runs(optimizer="mine", lr=1e-2), trials=5)}
     ledger = Ledger(Store(tmp_path))
-    [finding] = findings(list(filter(is_current, ledger.records.values())), ledger)
+    [finding] = findings([r for r in ledger.records.values() if is_current(r, ledger.records)], ledger)
     assert len(second) == 11 and finding.winner_id in second and finding.trials == 5
     assert finding.study not in {link.study for link in before.values()}
     assert len(findings(list(ledger.records.values()), ledger)) == 2

@@ -170,7 +170,7 @@ def test_a_run_goes_on_from_its_snapshot_in_another_pack():
 def test_momentum_leaves_an_unused_parameter_alone():
     used, unused = nn.Parameter(torch.ones(3)), nn.Parameter(torch.ones(3))
     used.sum().backward()
-    Momentum([used, unused], 0.5).step()
+    Momentum.general([used, unused], 0.5).step()
     assert (used.tolist(), unused.tolist()) == ([0.5] * 3, [1.0] * 3)
 
 

@@ -5,6 +5,7 @@ import random
 import subprocess
 import sys
 import unicodedata
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -29,7 +30,16 @@ OWN = {"width": 64, "warmup": 2000, "shift": 0, "dropout": 0.1, "layers": "16-4"
 
 def add_model(name, **defaults):
     own = tuple(setting_like(*item) for item in defaults.items())
-    catalog.add(Model(name, catalog.PARITY, None, own, catalog.DESCENT + catalog.IMAGES, code=lambda: "code"))
+    catalog.add(
+        Model(
+            name,
+            catalog.PARITY,
+            None,
+            own,
+            catalog.DESCENT + catalog.IMAGES,
+            code=SimpleNamespace(version=lambda _: "code"),
+        )
+    )
 
 
 @pytest.fixture(autouse=True)

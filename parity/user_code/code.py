@@ -47,7 +47,7 @@ def _build_from(files: dict[str, str | None], build: Callable[..., Any], *argume
         built = build(*arguments)
     # The others may be read later, in a forward pass.
     for path, checksum in ({path: reads.checksum(path) for path in files} | seen.files).items():
-        if checksum is None or checksum in files.values() or path in seen.written:
+        if checksum is None or checksum in files.values() or path in seen.written or os.path.isdir(path):
             continue
         if path in files:
             raise UserError(f"{path} is not as it was when the sweep started: run again, which trains on it as it is")
