@@ -16,12 +16,12 @@ from pathlib import Path
 
 from benchmarks import synthetic
 from benchmarks.processes import peak_memory
-from parity.runs.run import Run
+from parity.core.run import Run
 from parity.store.ledger import Ledger
 from parity.store.lock import claim
 from parity.store.store import Store
 from parity.sweep import forecast
-from parity.sweep.mirror.process import QUIET, mirroring
+from parity.integrations.mlflow.process import QUIET, mirroring
 from parity.sweep.script import load_script
 from parity.sweep.selection import Selection
 
@@ -45,7 +45,7 @@ def timed(folder: Path, words: list[str]) -> str:
 
 
 def finish(store: Store, runs: list[Run], done: list[Run]) -> None:
-    from parity.sweep.mirror.copier import Copier
+    from parity.integrations.mlflow.copier import Copier
 
     with claim(store, "benchmarks.commands"):
         ledger = Ledger(store)

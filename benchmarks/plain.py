@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import torch
 import torch.nn.functional as F
 
-from parity.runs.run import Run
-from parity.tasks.images import ParityImages
+from parity.core.run import Run
+from parity.tasks.parity_images.data import ParityImages
 from parity.training.instance import initial_module
 
 # Images are made for many steps at a time, as a vectorised generator would.

@@ -3,7 +3,7 @@
 import random
 
 from parity import protocol
-from parity.runs.run import Run, packable
+from parity.core.run import Run, packable
 from parity.training.tracing import work_of
 
 GRID = ["small", "middle", "large"]

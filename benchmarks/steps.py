@@ -19,7 +19,7 @@ import torch  # noqa: E402
 from benchmarks import slices  # noqa: E402
 from benchmarks.plain import PlainLoop  # noqa: E402
 from parity.compute.measure import device_name  # noqa: E402
-from parity.runs.run import Run  # noqa: E402
+from parity.core.run import Run  # noqa: E402
 from parity.training.engine import Engine  # noqa: E402
 from parity.training.pack import Pack  # noqa: E402
 from parity.training.width import best_width  # noqa: E402
@@ -87,7 +87,7 @@ def main() -> None:
         for pack in packs(group, arguments.count, arguments.seed):
             plain, ours, method = compare(pack, group, engine)
             totals = [totals[0] + plain, totals[1] + ours]
-            label = pack[0].definition.label(pack[0])
+            label = pack[0].model_spec.label(pack[0])
             print(f"  {label:<26} plain {1e3 * plain:9.2f}  ours {1e3 * ours:9.2f}  {plain / ours:5.2f}×  {method}")
             torch.cuda.empty_cache()
         print(f"{group}: {totals[0] / totals[1]:.2f} times the plain loop", flush=True)

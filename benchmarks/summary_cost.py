@@ -24,4 +24,4 @@ if __name__ == "__main__":
     torch.set_num_threads(1)
     for name, count in (("small", 8), ("middle", 4), ("large", 2)):
         for runs in slices.draw(name, count, seed=0):
-            print(f"{runs[0].definition.label(runs[0]):<26} {share(runs, Engine.on('cpu')):.2%}", flush=True)
+            print(f"{runs[0].model_spec.label(runs[0]):<26} {share(runs, Engine.on('cpu')):.2%}", flush=True)

@@ -18,10 +18,10 @@ from torch import Tensor
 
 from parity import protocol
 from parity.errors import UserError
-from parity.results.diagnosis import weights
-from parity.results.diagnosis.examination import Examination, examine, rank_trend
-from parity.runs.catalog.surfaces import SURFACES
-from parity.runs.run import Run
+from parity.analysis.diagnosis import weights
+from parity.analysis.diagnosis.examination import Examination, examine, rank_trend
+from parity.models.mlp import SURFACES
+from parity.core.run import Run
 from parity.store.ledger import Ledger
 from parity.store.store import Store
 from parity.training.engine import Engine

@@ -18,11 +18,11 @@ from typing import NamedTuple
 
 from benchmarks import slices
 from benchmarks.processes import watch
-from parity.runs.run import Run
+from parity.core.run import Run
 from parity.store.ledger import Ledger
 from parity.store.store import Store
 from parity.sweep import forecast
-from parity.sweep.mirror.process import QUIET
+from parity.integrations.mlflow.process import QUIET
 from parity.training.tracing import work_of
 
 

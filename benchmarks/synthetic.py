@@ -15,14 +15,14 @@ import time
 
 from parity import protocol
 from parity.errors import UserError
-from parity.runs import chance
+from parity.core import chance
 from parity.runs.catalog import make_run
-from parity.runs.result import Point, Result, Test
-from parity.runs.run import Run, digest
+from parity.core.result import Point, Result, Test
+from parity.core.run import Run, digest
 from parity.store.ledger import Ledger, Link
 from parity.store.lock import claim
 from parity.store.store import Store
-from parity.sweep.follow_up.ranking import REPEATS, best
+from parity.sweep.ranking import REPEATS, best
 
 ENVIRONMENT = {
     "code_version": "synthetic",

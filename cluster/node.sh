@@ -142,7 +142,7 @@ mlflow_answers() { (exec 3<>"/dev/tcp/127.0.0.1/$PARITY_MLFLOW_PORT") 2>/dev/nul
 # Lives as long as Ray does, since `ray down` knows nothing of it.
 serve_mlflow() {
     export MLFLOW_SERVER_ENABLE_JOB_EXECUTION=false
-    database=$("$python" -Pc 'import sys, parity.sweep.mirror.database as d; print(d.prepare(sys.argv[1]))' "$here/mlflow.db")
+    database=$("$python" -Pc 'import sys, parity.integrations.mlflow.database as d; print(d.prepare(sys.argv[1]))' "$here/mlflow.db")
     mlflow server --host 127.0.0.1 --port "$PARITY_MLFLOW_PORT" --workers 1 --uvicorn-opts '--log-level warning' \
         --backend-store-uri "$database" --artifacts-destination "$here/artifacts" &
     while gcs_runs && kill -0 $! 2>/dev/null; do sleep 1; done

@@ -12,8 +12,8 @@ from paper_findings import wide
 import parity
 from parity.cli.options import DEFAULT_STORE, StoreAt
 from parity.errors import UserError
-from parity.runs.result import Point
-from parity.runs.run import Run
+from parity.core.result import Point
+from parity.core.run import Run
 from parity.store.ledger import Ledger
 from parity.store.store import Store
 

@@ -7,8 +7,8 @@ from stages import accuracy, recipe_with, stages
 
 import parity
 from parity.diagnostics import summarise
-from parity.runs.run import Run
-from parity.tasks.images import ParityImages
+from parity.core.run import Run
+from parity.tasks.parity_images.data import ParityImages
 from parity.training.allocator import keep_freed_memory
 
 

@@ -8,8 +8,8 @@ right. With one withheld patch, that network scores 33%. A table that ignores th
 import torch
 from stages import accuracy, recipe_with, stages
 
-from parity.runs.run import Run
-from parity.tasks.images import ParityImages
+from parity.core.run import Run
+from parity.tasks.parity_images.data import ParityImages
 from parity.training.allocator import keep_freed_memory
 
 

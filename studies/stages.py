@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 import parity
-from parity.runs.run import Run
+from parity.core.run import Run
 from parity.training.engine import Engine
 from parity.training.instance import initial_module
 from parity.training.pack import Pack

@@ -19,7 +19,8 @@ for name in ("RAY_ADDRESS", "MLFLOW_TRACKING_URI", "PARITY_STORE", "PARITY_WEIGH
 @pytest.fixture
 def registries(tmp_path_factory):
     """Lets a test add models and optimizers of its own, and removes them afterwards."""
-    from parity.runs.catalog import MODELS, OPTIMIZERS
+    from parity.runs.catalog import MODELS
+    from parity.runs.catalog import OPTIMIZERS
     from parity.user_code.ownership import location
 
     before, loaded = (dict(MODELS), dict(OPTIMIZERS)), set(sys.modules)

@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from parity.runs import chance
-from parity.runs.result import Point, Result, Test
+from parity.core import chance
+from parity.core.result import Point, Result, Test
 from parity.store.ledger import Ledger, Record
 from parity.store.store import Store
 from tests.support import one_run
@@ -11,7 +11,7 @@ from tests.support import one_run
 
 def result(run, accuracy=0.5, state="finished", onset=0):
     """A run that is at chance for `onset` evaluations, and at `accuracy` from then on."""
-    stops = [step * run.batch_size for step in run.eval_steps] if run.method else [run.train_set]
+    stops = [step * run.batch_size for step in run.eval_steps] if run.optimizer_spec else [run.train_set]
     curve = [Point(images, 0.69, 0.69, accuracy if n >= onset else 0.5, 0.0) for n, images in enumerate(stops)]
     count = 10 * run.eval_images
     test = Test(stops[-1], round(accuracy * count), count) if accuracy > 0.5 else None

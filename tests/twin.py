@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 
 from benchmarks.plain import library_optimizer
-from parity.tasks.images import ParityImages
+from parity.tasks.parity_images.data import ParityImages
 from parity.training.instance import initial_module
 
 

@@ -25,7 +25,7 @@ from parity.cli.options import (
 )
 from parity.cli.terminal import say
 from parity.errors import StoreError, UserError
-from parity.results.phrases import plural
+from parity.analysis.phrases import plural
 
 app = typer.Typer(
     help="Resumable sweeps of the image parity task, on Ray Tune, MLflow and Optuna.",
@@ -39,7 +39,7 @@ app = typer.Typer(
 
 def _print_version(asked: bool) -> None:
     if asked:
-        from parity.runs.version import code_version
+        from parity.core.version import code_version
 
         print(f"parity-sweep {code_version()}")
         raise typer.Exit
@@ -69,7 +69,7 @@ def plan(
     """Count a sweep's runs, and forecast their time, memory and disk."""
     # The two hidden options change nothing here. They let a `run` line be planned by changing one word.
     from parity.cli import display
-    from parity.cli.forewarning import forewarn
+    from parity.cli.preflight import warn_of_mistakes
     from parity.sweep import forecast
 
     sweep, runs = select_runs(name, overrides, where, sample, store)
@@ -83,7 +83,7 @@ def plan(
         display.plan(sweep.name, counts, expected)
         display.warn_if_endless(name, expected)
     display.warn_if_too_large(expected)
-    forewarn(sweep.name, runs, lambda: ledger)
+    warn_of_mistakes(sweep.name, runs, lambda: ledger)
 
 
 @app.command()
@@ -100,7 +100,7 @@ def run(
     """Run a sweep, or resume it. Exits with 1 if any run failed."""
     from parity import protocol
     from parity.cli import display
-    from parity.cli.forewarning import forewarn
+    from parity.cli.preflight import warn_of_mistakes
     from parity.cli.progress import ProgressView
     from parity.store.store import Store
     from parity.sweep.driver import Options, run_sweep
@@ -109,7 +109,7 @@ def run(
     sweep, runs = select_runs(name, overrides, where, sample, store)
     trials = sweep.follow_up_trials if follow_up_trials is None else follow_up_trials
     try:
-        forewarn(sweep.name, runs, lambda: read_ledger(store))
+        warn_of_mistakes(sweep.name, runs, lambda: read_ledger(store))
         with ProgressView(name) as view:
             outcome = run_sweep(sweep.name, runs, Store(store), Options(tracking_uri, trials, checkpoint_seconds), view)
     except Stopped as stop:
@@ -122,7 +122,7 @@ def run(
 
     records, page = outcome.records, outcome.ledger.store.local_folder / "demo.html"
     if sweep is protocol.demo and (outcome.trained or not page.exists()):
-        from parity.results.report import write_report
+        from parity.analysis.report import write_report
 
         write_report(outcome.ledger, [sweep], page, tracking_uri)
         say(f"\nThe report, with its verdicts and figures: {page}")
@@ -144,8 +144,8 @@ def status(
     as_json: AsJson = False,
 ) -> None:
     """Count runs by state, and list the best. Works while a sweep runs."""
-    from parity.cli import standings
-    from parity.results import export, summary
+    from parity.cli import leaderboard
+    from parity.analysis import export, summary
 
     ledger = read_ledger(store)
     title, records = select_records(ledger, name, overrides, where, sample, current)
@@ -163,8 +163,8 @@ def status(
         }
         print(json.dumps(answer, indent=2))
     else:
-        standings.summarise(title or str(ledger.store), records, ledger)
-        standings.mixed_versions(records)
+        leaderboard.summarise(title or str(ledger.store), records, ledger)
+        leaderboard.mixed_versions(records)
 
 
 @app.command()
@@ -187,8 +187,8 @@ def export(
     current: Current = False,
 ) -> None:
     """Write one row per run, as .csv, .parquet or .json."""
-    from parity.cli import standings
-    from parity.results import export
+    from parity.cli import leaderboard
+    from parity.analysis import export
 
     if out.suffix.lower() == ".tex":
         raise UserError("an export is .csv, .parquet or .json: `parity table` writes LaTeX, averaged over seeds")
@@ -198,7 +198,7 @@ def export(
         raise empty_store(ledger)
     export.export(sorted(records, key=lambda record: (record.name, record.run_id)), out)
     say(f"Wrote {plural(len(records), 'run')} to {out}")
-    standings.mixed_versions(records)
+    leaderboard.mixed_versions(records)
 
 
 @app.command()
@@ -208,7 +208,7 @@ def ui(
     port: Annotated[int, typer.Option(min=1, max=65535, help="The port, on loopback.")] = 5000,
 ) -> None:
     """Bring MLflow up to date with the store, and open its UI."""
-    from parity.sweep.mirror import ui
+    from parity.integrations.mlflow import ui
 
     ledger = read_ledger(store)
     if not ledger.records:
@@ -232,7 +232,7 @@ def dataset(
     patch_size: Annotated[int, typer.Option(help="The side of a patch, from 1 to 6.")] = 3,
 ) -> None:
     """Write parity images, as .npz arrays or a .png sheet."""
-    from parity.results.dataset import write_dataset
+    from parity.tasks.parity_images.files import write_dataset
     from parity.sweep.declaration import Sweep, grid
 
     [run] = Sweep("dataset", grid(seed=seed, pre_attention=pre_attention, patch_size=patch_size, encoding="raw")).runs()

@@ -14,8 +14,8 @@ from parity.cli.terminal import say
 from parity.errors import UserError, describe
 
 if TYPE_CHECKING:
-    from parity.results.diagnosis.weights import Weights
-    from parity.runs.run import Run
+    from parity.analysis.diagnosis.weights import Weights
+    from parity.core.run import Run
     from parity.store.ledger import Record
     from parity.training.engine import Engine
 
@@ -35,9 +35,9 @@ def diagnose(
     run_id: RunId, out: Out, store: StoreAt = DEFAULT_STORE, script: Script = None, images: Images = None
 ) -> None:
     """Write a page on why a run did or didn't learn. Trains it again if its weights weren't kept."""
-    from parity.results import pages
-    from parity.results.diagnosis.subject import run_of
-    from parity.results.output import check_writable
+    from parity.analysis import pages
+    from parity.analysis.diagnosis.subject import run_of
+    from parity.analysis.output import check_writable
 
     pages.check_page_name(out)
     check_writable(out)
@@ -46,20 +46,20 @@ def diagnose(
     if script and isinstance(find_sweep(script, ledger), str):
         raise UserError(f"--sweep takes the path of the script that declares {script}, not the sweep's name")
     run = run_of(record)
-    if images and not run.definition.task.classifies:
+    if images and not run.task_spec.classifies:
         raise UserError("--images is for parity runs: a surface is examined on all its training points")
 
     # After the checks, so that a mistake is answered at once.
     import torch
 
-    from parity.results.diagnosis import examination, findings, page, weights
+    from parity.analysis.diagnosis import examination, findings, page, weights
     from parity.training.engine import Engine
 
     engine = Engine.on("cuda" if torch.cuda.is_available() else "cpu")
     chosen = weights.kept(run, record.result, ledger.store) or _train_again(run, record, engine)
     say(page.provenance(record.result, chosen))
     # Weights that are about to overflow have gradients whose squares do. On a surface, float64 costs nothing.
-    if chosen.moment == "last finite" or not run.definition.task.classifies:
+    if chosen.moment == "last finite" or not run.task_spec.classifies:
         engine = replace(engine, dtype=torch.float64)
     with _failing_plainly(f"can't diagnose run {run.id[:8]}"):
         found = examination.examine(run, chosen.state, engine, images)
@@ -72,7 +72,7 @@ def _train_again(run: "Run", record: "Record", engine: "Engine") -> "Weights":
     from rich.progress import Progress
 
     from parity.cli import display
-    from parity.results.diagnosis import subject, weights
+    from parity.analysis.diagnosis import subject, weights
     from parity.sweep import forecast
 
     subject.check_optimizer(record)

@@ -13,10 +13,10 @@ from rich.table import Column, Table
 
 from parity.cli.terminal import say
 from parity.printable import printable
-from parity.results import phrases
-from parity.results.phrases import plural
-from parity.runs.files import weights_name
-from parity.runs.settings import show
+from parity.analysis import phrases
+from parity.analysis.phrases import plural
+from parity.core.files import weights_name
+from parity.core.settings import show
 from parity.store.ledger import Record
 from parity.store.store import Store, without_secrets
 from parity.sweep.versions import versions

@@ -10,7 +10,7 @@ from parity.cli.options import DEFAULT_STORE, Overrides, Sample, Where
 from parity.errors import UserError, suggest
 
 if TYPE_CHECKING:
-    from parity.runs.run import Run
+    from parity.core.run import Run
     from parity.store.ledger import Ledger, Record
     from parity.sweep.declaration import Sweep
 
@@ -30,7 +30,7 @@ def declare(path: str, sweep: object) -> None:
 def find_sweep(name: str, ledger: "Ledger | None" = None) -> "Sweep | str":
     """A declared sweep. Given a ledger, a name that is only known there comes back as it is."""
     from parity.protocol import SWEEPS
-    from parity.runs.names import find_name
+    from parity.core.names import find_name
     from parity.sweep.script import load_script
 
     if name in _declared:
@@ -80,7 +80,7 @@ def select_runs(
 def select_records(
     ledger: "Ledger", name: str | None, overrides: Overrides, where: Where, sample: Sample, current: bool
 ) -> tuple[str | None, list["Record"]]:
-    from parity.results.scope import records_in_scope
+    from parity.analysis.scope import records_in_scope
     from parity.sweep.selection import Selection
     from parity.sweep.versions import is_current
 

@@ -6,9 +6,10 @@ from contextlib import suppress
 
 from rich import progress as bars
 
-from parity.cli import display, standings
+from parity.cli import display
+from parity.cli import leaderboard
 from parity.cli.terminal import say
-from parity.results.phrases import plural
+from parity.analysis.phrases import plural
 from parity.sweep.driver import Outcome, Progress
 from parity.sweep.forecast import Forecast
 
@@ -70,7 +71,7 @@ class ProgressView:
         with suppress(OSError, SystemExit):
             if not outcome.trained:
                 print(f"Nothing to do: all {len(outcome.records):,} runs are done.")
-            standings.summarise(outcome.sweep, outcome.records, outcome.ledger)
+            leaderboard.summarise(outcome.sweep, outcome.records, outcome.ledger)
             sys.stdout.flush()
 
     def _stop_bar(self) -> None:

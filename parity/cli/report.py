@@ -26,7 +26,7 @@ def report(
     mlflow: Annotated[bool, Option(help="Log the page to MLflow.")] = True,
 ) -> None:
     """Write verdicts, tables and figures as one HTML page."""
-    from parity.results.output import check_writable
+    from parity.analysis.output import check_writable
 
     check_writable(out)
     ledger = read_ledger(store)
@@ -34,7 +34,7 @@ def report(
     if not ledger.records:
         raise empty_store(ledger)
 
-    from parity.results.report import write_report
+    from parity.analysis.report import write_report
 
     for verdict in write_report(ledger, sweeps, out, tracking_uri, tables_folder=tables, mlflow=mlflow):
         say(str(verdict))

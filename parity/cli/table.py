@@ -11,7 +11,7 @@ from parity.cli.lookup import empty_store, read_ledger, select_records
 from parity.cli.options import DEFAULT_STORE, Current, OptionalSweep, Overrides, Sample, StoreAt, Where
 from parity.cli.terminal import say
 from parity.errors import UserError
-from parity.results.phrases import plural
+from parity.analysis.phrases import plural
 
 _COLUMNS_HELP = "Settings and scores. By default, the settings that vary, val_accuracy and beats_chance."
 
@@ -32,10 +32,11 @@ def table(
     current: Current = False,
 ) -> None:
     """Average scores over seeds, as text or LaTeX."""
-    from parity.cli import display, standings
-    from parity.results import latex
-    from parity.results.output import replacing
-    from parity.results.over_seeds import over_seeds
+    from parity.cli import display
+    from parity.cli import leaderboard
+    from parity.analysis import latex
+    from parity.analysis.output import replacing
+    from parity.analysis.over_seeds import over_seeds
 
     if out and out.suffix.lower() != ".tex":
         raise UserError(f"the table is LaTeX, and {out} isn't named so: end its name in .tex, or use `parity export`")
@@ -58,4 +59,4 @@ def table(
         say("\n".join(["", *found.legend]))
     for caution in found.cautions:
         say(caution, sys.stderr)
-    standings.mixed_versions(records)
+    leaderboard.mixed_versions(records)

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 import torch
 
-from parity.runs.memo import processor, remembered
+from parity.core.disk_cache import processor, remembered
 
 Option = TypeVar("Option", str, int)
 # A later option must beat the best so far by this factor, so that noise in a timing seldom decides.

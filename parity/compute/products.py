@@ -13,7 +13,7 @@ from functools import cache
 import torch
 from torch import Tensor, nn
 
-from parity.runs.memo import processor
+from parity.core.disk_cache import processor
 
 # A member's product must reach one of these for oneDNN's rate to outweigh its cost per call.
 _LEAST_MULTIPLY_ADDS, _LEAST_VALUES = 1_000_000, 100_000

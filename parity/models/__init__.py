@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from parity.runs.run import Run
+from parity.core.run import Run
 
 
 class Fitted(NamedTuple):

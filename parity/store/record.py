@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from parity.runs.result import DONE, Result
+from parity.core.result import DONE, Result
 
 
 class Link(msgspec.Struct, frozen=True, omit_defaults=True):

@@ -17,8 +17,8 @@ import tenacity
 from pyarrow import ArrowException, fs
 
 from parity.errors import StoreError, describe
-from parity.runs.memo import cache_subfolder
-from parity.runs.run import digest
+from parity.core.disk_cache import cache_subfolder
+from parity.core.run import digest
 from parity.store.passwords import redact, without_secrets
 
 log = logging.getLogger(__name__)

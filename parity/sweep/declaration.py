@@ -8,10 +8,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from parity.errors import UserError, suggest
-from parity.runs.catalog import MODEL, MODELS, make_run
-from parity.runs.names import bare, find_name
-from parity.runs.run import Model, Run, without
-from parity.runs.settings import Setting, Value
+from parity.runs.catalog import MODEL
+from parity.runs.catalog import MODELS
+from parity.runs.catalog import make_run
+from parity.core.names import bare, find_name
+from parity.core.run import Model, Run, without
+from parity.core.settings import Setting, Value
 from parity.sweep.matching import matching_values
 from parity.sweep.typed import MAX_RUNS, each_value
 

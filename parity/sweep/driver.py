@@ -9,16 +9,16 @@ from typing import Protocol
 
 from parity.errors import StoreError
 from parity.printable import printable
-from parity.runs.files import checkpoint_name, checkpoint_steps
-from parity.runs.result import Result
-from parity.runs.run import Run, packable
+from parity.core.files import checkpoint_name, checkpoint_steps
+from parity.core.result import Result
+from parity.core.run import Run, packable
 from parity.store.ledger import Ledger, Record
 from parity.store.lock import claim
 from parity.store.store import Store
 from parity.sweep import forecast
 from parity.sweep.follow_up import FollowUps
-from parity.sweep.janitor import janitor
-from parity.sweep.mirror import mirroring
+from parity.core.process_cleanup import cleaning_up
+from parity.integrations.mlflow import mirroring
 from parity.sweep.packing import MOST_DEATHS, Capacity, Job, PackQueue
 from parity.sweep.stopping import Signals, stoppable
 
@@ -95,9 +95,9 @@ def _train(
     if not forecast.cluster_address():
         view.starting(len(todo), forecast.forecast(todo, forecast.local_device()))
     # Ray takes a second to import, which a finished sweep shouldn't wait for.
-    from parity.sweep.scheduling import cluster, downloads, tuning
+    from parity.integrations.ray import cluster, downloads, tuning
 
-    with janitor(), cluster.connect(ledger.store) as connection:
+    with cleaning_up(), cluster.connect(ledger.store) as connection:
         signals.listen()
         driver = _Driver(ledger, follow_ups, connection.capacity, view, [signals.check, check_lock])
         if forecast.cluster_address():
@@ -120,7 +120,7 @@ def _train(
 
 
 def _evals(run: Run) -> int:
-    return len(run.eval_steps) if run.method else 1
+    return len(run.eval_steps) if run.optimizer_spec else 1
 
 
 def _delete_spent_checkpoints(ledger: Ledger) -> None:

@@ -17,9 +17,9 @@ from typing import Any, NamedTuple
 import psutil
 
 from parity.errors import UserError
-from parity.runs.memo import processor, remembered
-from parity.runs.run import Run, packable
-from parity.runs.work import WIDTHS, Work, memory_need, most_in_cache, widths_up_to
+from parity.core.disk_cache import processor, remembered
+from parity.core.run import Run, packable
+from parity.core.work import WIDTHS, Work, memory_need, most_in_cache, widths_up_to
 from parity.training.tracing import work_of
 
 log = logging.getLogger(__name__)
@@ -63,7 +63,7 @@ class Device:
     def seconds(self, run: Run) -> float:
         """The time that `run` takes as one of a full pack."""
         work = work_of(run)
-        if run.method is None:
+        if run.optimizer_spec is None:
             return work.fixed_multiply_adds / self.float32_rate
         fused, rate = _is_fused(run, work), self.mixed_rate if run.precision == "mixed" else self.float32_rate
         cost = _FUSED if fused else _PLAIN
@@ -89,7 +89,7 @@ class Device:
 
 
 def _is_fused(run: Run, work: Work) -> bool:
-    return bool(work.fused and run.method and run.method.elementwise)
+    return bool(work.fused and run.optimizer_spec and run.optimizer_spec.elementwise)
 
 
 def memory(run: Run) -> float:
@@ -178,7 +178,7 @@ def _shortage(packs: list[list[Run]], device: Device) -> Shortage | None:
     found = []
     for pack in packs:
         run = pack[0]
-        on_gpu = bool(device.gpus and run.method)
+        on_gpu = bool(device.gpus and run.optimizer_spec)
         needed, available = (memory(run), device.gpu_memory) if on_gpu else (WORKER_BYTES + memory(run), host)
         if needed > available:
             found.append(Shortage(len(pack), run.name, needed, available, on_gpu))

@@ -5,8 +5,8 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from parity.errors import UserError
-from parity.runs.names import caseless, find_name
-from parity.runs.settings import Setting, Value, show
+from parity.core.names import caseless, find_name
+from parity.core.settings import Setting, Value, show
 from parity.sweep.typed import each_value
 
 _MOST_LISTED = 12

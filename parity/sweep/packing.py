@@ -6,7 +6,7 @@ import math
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
-from parity.runs.run import Run, packable
+from parity.core.run import Run, packable
 from parity.sweep.forecast import WORKER_BYTES, Device, memory
 
 # Runs with different image streams share a pack only up to this size.
@@ -81,7 +81,7 @@ class PackQueue:
         least = max(_LEAST_SECONDS, 3 * self.capacity.device.pack_seconds(entry[0]))
         fair = max(self._seconds / (2 * self.capacity.slots), least)
         # An SVM's runs share their whole cost, so cutting their pack would only repeat it.
-        parts = 1 if entry[0].definition.fit else math.ceil(each * len(entry) / fair)
+        parts = 1 if entry[0].model_spec.fit else math.ceil(each * len(entry) / fair)
         size = math.ceil(len(entry) / max(parts, 1))
         self._seconds -= each * len(entry)
         if entry[size:]:
@@ -124,7 +124,7 @@ class PackQueue:
 
     def _job(self, runs: list[Run], each: float) -> Job:
         run, capacity = runs[0], self.capacity
-        if capacity.gpus and run.method:
+        if capacity.gpus and run.optimizer_spec:
             room = 0.8 * capacity.device.gpu_memory / _PACKS_PER_CARD - _CONTEXT_BYTES
             small = memory(run) * len(runs) <= room and each / run.steps * len(runs) < _LAUNCH_BOUND_SECONDS
             # Ray fills one card before it starts on the next, so the last few packs each take a whole one.

@@ -3,8 +3,8 @@
 from collections import defaultdict
 from typing import Any
 
-from parity.runs.run import Run
-from parity.runs.settings import show
+from parity.core.run import Run
+from parity.core.settings import show
 from parity.sweep.selection import spread
 from parity.training.tracing import work_of
 from parity.user_code import sandbox
@@ -20,13 +20,13 @@ def preflight(runs: list[Run]) -> tuple[dict[str, str], dict[str, str]]:
     unsavable: dict[str, str] = {}
     sound = []
     for run in runs:
-        model: Any = run.definition.code
+        model: Any = run.model_spec.code
         if model and (problem := model.finding(run).problem):
             failing.setdefault(problem, _model(run))
         else:
             sound.append(run)
     for run in _sample(sound):
-        optimizer: Any = run.method and run.method.code
+        optimizer: Any = run.optimizer_spec and run.optimizer_spec.code
         both = f"{_model(run)}, under the optimizer {run.optimizer},"
 
         def hear(kind: str, reason: str, culprit: str = both) -> None:
@@ -42,7 +42,7 @@ def preflight(runs: list[Run]) -> tuple[dict[str, str], dict[str, str]]:
 
 
 def _model(run: Run) -> str:
-    sizes = [f"{s.name}={show(run.settings[s.name])}" for s in run.definition.own if s.name in run.settings]
+    sizes = [f"{s.name}={show(run.settings[s.name])}" for s in run.model_spec.own if s.name in run.settings]
     return f"the model {run.model}{' with ' if sizes else ''}{' '.join(sizes)}"
 
 
@@ -55,7 +55,7 @@ def _sample(runs: list[Run]) -> list[Run]:
         work = work_of(run)
         if run.batch_size * work.multiply_adds + 1000 * work.parameters < _MOST_WORK:
             pairs.setdefault((run.model, run.optimizer), run)
-            if run.definition.code:
+            if run.model_spec.code:
                 shapes[run.model].setdefault((*run.architecture, run.channels), run)
     picked = [found[shape] for found in shapes.values() for shape in spread(list(found), _MOST_ARCHITECTURES)]
     return list(dict.fromkeys([*picked, *pairs.values()]))

@@ -9,7 +9,7 @@ from pathlib import Path
 from types import ModuleType, TracebackType
 
 from parity.errors import UserError, describe
-from parity.runs.randomness import RandomState
+from parity.core.randomness import RandomState
 from parity.sweep.declaration import Sweep
 from parity.user_code import draws
 from parity.user_code.ownership import is_users, location, place_of

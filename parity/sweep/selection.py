@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from parity.errors import UserError
-from parity.runs.run import Run, digest
+from parity.core.run import Run, digest
 from parity.sweep.declaration import Axes, Sweep
 from parity.sweep.typed import Typed
 

@@ -13,8 +13,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from parity.errors import UserError
-from parity.runs.names import caseless
-from parity.runs.settings import Setting, read_number
+from parity.core.names import caseless
+from parity.core.settings import Setting, read_number
 
 MAX_RUNS = 2_000_000
 _QUOTES = {"'": "'", '"': '"', "\u2018": "\u2019", "\u201c": "\u201d"}

@@ -3,9 +3,11 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 
-from parity.runs.catalog import MODELS, OPTIMIZERS, make_run
-from parity.runs.code import NAMED_BY
-from parity.runs.run import Settings
+from parity.runs.catalog import MODELS
+from parity.runs.catalog import OPTIMIZERS
+from parity.runs.catalog import make_run
+from parity.core.code import NAMED_BY
+from parity.core.run import Settings
 from parity.store.ledger import Record
 
 

@@ -4,8 +4,8 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from parity.runs.files import Files
-from parity.runs.result import Result
+from parity.core.files import Files
+from parity.core.result import Result
 from parity.sweep.packing import Job
 from parity.training import allocator
 
@@ -41,10 +41,10 @@ def reports(assignment: Assignment) -> Iterator[Report]:
     engine = replace(engine, host_memory=job.cpus * assignment.memory_per_core)
     changed: dict[str, Result] = {}
     due = time.monotonic() + _SECONDS_BETWEEN_REPORTS / 2
-    for news in train(job.runs, engine, assignment.files, assignment.checkpoint_seconds):
-        changed |= news
+    for updates in train(job.runs, engine, assignment.files, assignment.checkpoint_seconds):
+        changed |= updates
         # A run that took long is handed over at once, so that a kill can't cost it.
-        precious = any(result.done and result.seconds > _SECONDS_BETWEEN_REPORTS for result in news.values())
+        precious = any(result.done and result.seconds > _SECONDS_BETWEEN_REPORTS for result in updates.values())
         if changed and (precious or time.monotonic() >= due):
             yield Report(changed, last=False)
             changed, due = {}, time.monotonic() + _SECONDS_BETWEEN_REPORTS

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from parity.runs.run import digest
+from parity.core.run import digest
 
 
 def _signed(word: int) -> int:

@@ -9,8 +9,8 @@ from typing import Any
 import torch
 
 from parity.errors import StoreError, describe
-from parity.runs.files import Files, checkpoint_name, checkpoint_steps, weights_name
-from parity.runs.run import Run
+from parity.core.files import Files, checkpoint_name, checkpoint_steps, weights_name
+from parity.core.run import Run
 
 log = logging.getLogger(__name__)
 

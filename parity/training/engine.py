@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import torch
 
-from parity.runs.run import Run
+from parity.core.run import Run
 from parity.training import allocator, graphs
 
 

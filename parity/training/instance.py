@@ -9,9 +9,9 @@ import torch
 from torch import nn
 
 from parity.errors import UserError
-from parity.runs.code import Program
-from parity.runs.randomness import RandomState
-from parity.runs.run import Run, load
+from parity.core.code import Program
+from parity.core.randomness import RandomState
+from parity.core.run import Run, load
 from parity.tasks import Data
 from parity.tasks.counters import key
 from parity.training.engine import Engine
@@ -28,7 +28,7 @@ class Instance:
     def __init__(self, run: Run, device: torch.device = _CPU, program: Program | None = None) -> None:
         self.run, self.program = run, program or (run.shipment.open() if run.shipment else None)
         self.random = RandomState(key("weights", run.seed), cuda=device.type == "cuda")
-        build: Any = self.function("model") or run.definition.build
+        build: Any = self.function("model") or run.model_spec.build
         with self.active():
             self.module = load(build)(run)
         if not isinstance(self.module, nn.Module):
@@ -85,7 +85,7 @@ def instances(runs: list[Run], device: torch.device) -> list[Instance]:
 
 
 def data_of(run: Run, device: torch.device) -> Data:
-    return load(run.definition.task.data)(run, device)
+    return load(run.task_spec.data)(run, device)
 
 
 def check_outputs(outputs: object, batch: int, data: Data) -> None:

@@ -7,9 +7,9 @@ from typing import Any
 
 import torch
 
-from parity.runs import chance
-from parity.runs.result import Point, Result
-from parity.runs.run import Run
+from parity.core import chance
+from parity.core.result import Point, Result
+from parity.core.run import Run
 from parity.tasks import Batch, Data
 from parity.training.stepper import Network, Predict, Weights
 from parity.training.tracing import work_of
@@ -34,7 +34,7 @@ class Member:
 
     def note(self, images: int, train_loss: float, validation: "Score", weights: Callable[[], Weights]) -> None:
         """Adds an evaluation to the curve."""
-        accuracy = validation.correct / validation.size if self.run.definition.task.classifies else None
+        accuracy = validation.correct / validation.size if self.run.task_spec.classifies else None
         point = Point(images, train_loss, validation.loss, accuracy, time.time())
         self.result.curve.append(point)
         # Kept now, since a network that has learnt can collapse before its last step.
@@ -64,7 +64,7 @@ def score(predict: Predict, data: Data, run: Run, count: int, draw: Callable[[in
         inputs, targets = draw(start, min(stride, count - start))
         outputs = torch.cat([predict(part) for part in inputs.split(size, 1)], 1)
         losses = data.loss(outputs, targets).sum(1, dtype=torch.float64)
-        right = (outputs.argmax(-1) == targets).sum(1) if run.definition.task.classifies else torch.zeros_like(losses)
+        right = (outputs.argmax(-1) == targets).sum(1) if run.task_spec.classifies else torch.zeros_like(losses)
         totals = totals + torch.stack([losses, right], 1)
     return [Score(loss / count, int(correct), count) for loss, correct in totals.tolist()]
 

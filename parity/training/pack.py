@@ -7,8 +7,8 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from parity.runs.result import Point
-from parity.runs.run import Run
+from parity.core.result import Point
+from parity.core.run import Run
 from parity.tasks import Batch, Data
 from parity.training.engine import Engine
 from parity.training.fused.stepper import FusedStepper, fusable_layers
@@ -72,7 +72,7 @@ class Pack:
             member.note(images, member.loss_sum / steps, validation, partial(self.stepper.weights, number))
             member.loss_sum = 0.0
 
-    def disband(self) -> tuple[list[Member], dict[Run, Snapshot]]:
+    def split_finished(self) -> tuple[list[Member], dict[Run, Snapshot]]:
         """Returns the members that have diverged or taken their last step, and snapshots of the others."""
         ended, rest = [], {}
         for number, member in enumerate(self.members):

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from parity.compute.products import fastest_engine
-from parity.runs.run import Run, load
+from parity.core.run import Run, load
 from parity.tasks import Data
 from parity.tasks.counters import key
 from parity.training.closures import Stepping
@@ -84,8 +84,8 @@ class Loop:
             yield self.module
 
     def _optimizer(self, parameters: list[nn.Parameter]) -> object:
-        assert self.run.method is not None
-        return load(self.run.method.build)(parameters, self.run.lr)
+        assert self.run.optimizer_spec is not None
+        return load(self.run.optimizer_spec.build)(parameters, self.run.lr)
 
     def _reseed(self, step: int) -> None:
         """Makes dropout a function of the seed and the step, so that a checkpoint needs no random state."""
@@ -152,8 +152,8 @@ class UsersLoop(Loop):
             self._inventory.restore(snapshot["state"])
 
     def _optimizer(self, parameters: list[nn.Parameter]) -> object:
-        assert self.run.method is not None
-        build: Any = self.instance.function("optimizer") or self.run.method.general
+        assert self.run.optimizer_spec is not None
+        build: Any = self.instance.function("optimizer") or self.run.optimizer_spec.general
         return load(build)(parameters, self.run.lr)
 
     def _loss(self, outputs: Tensor, targets: Tensor) -> Tensor:

@@ -6,7 +6,7 @@ import math
 from parity.diagnostics import summarise
 from parity.diagnostics.isolation import is_recurrent
 from parity.errors import describe
-from parity.runs.run import Run
+from parity.core.run import Run
 from parity.tasks import Data
 from parity.training.instance import input_dtype
 from parity.training.plain import Loop

@@ -5,9 +5,9 @@ import io
 import torch
 
 from parity.errors import describe
-from parity.runs.memo import remembered
-from parity.runs.run import Run
-from parity.runs.version import code_version
+from parity.core.disk_cache import remembered
+from parity.core.run import Run
+from parity.core.version import code_version
 from parity.training.engine import Engine
 from parity.training.pack import Pack
 from parity.training.state import Unsavable

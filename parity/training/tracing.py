@@ -2,9 +2,9 @@
 
 from typing import TYPE_CHECKING, Any
 
-from parity.runs.memo import remembered
-from parity.runs.run import Run, load
-from parity.runs.work import Work
+from parity.core.disk_cache import remembered
+from parity.core.run import Run, load
+from parity.core.work import Work
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
@@ -16,7 +16,7 @@ _traced: dict[object, Work] = {}
 
 def work_of(run: Run) -> Work:
     """Returns the work of a run as it is trained, with whatever the fast paths save."""
-    return run.definition.work(run) if run.definition.work else module_work(run)
+    return run.model_spec.work(run) if run.model_spec.work else module_work(run)
 
 
 def module_work(run: Run) -> Work:
@@ -34,10 +34,10 @@ def trace(run: Run) -> Work:
     # Imported here, so that planning a sweep whose work is known doesn't wait for torch.
     import torch
 
-    pattern = load(run.definition.task.data)(run, torch.device("cpu")).pattern
+    pattern = load(run.task_spec.data)(run, torch.device("cpu")).pattern
     with torch.device("meta"):
-        assert run.definition.build is not None
-        return count_work(load(run.definition.build)(run).to("meta"), torch.zeros(2, *pattern))
+        assert run.model_spec.build is not None
+        return count_work(load(run.model_spec.build)(run).to("meta"), torch.zeros(2, *pattern))
 
 
 def count_work(module: "nn.Module", inputs: "Tensor") -> Work:

@@ -15,15 +15,15 @@ import torch
 from parity.compute import measure
 from parity.errors import StoreError, UserError, describe
 from parity.printable import printable
-from parity.runs import chance
-from parity.runs.files import Files
-from parity.runs.result import Result, Test
-from parity.runs.run import Run, load, packable
-from parity.runs.version import code_version
+from parity.core import chance
+from parity.core.files import Files
+from parity.core.result import Result, Test
+from parity.core.run import Run, load, packable
+from parity.core.version import code_version
 from parity.tasks import Data
 from parity.training.allocator import Trimmer
 from parity.training.checkpoints import Checkpoints, Doubtful
-from parity.training.descent import descend
+from parity.training.train_loop import train_loop
 from parity.training.engine import Engine
 from parity.training.instance import data_of
 from parity.training.member import Member, score_alone
@@ -37,12 +37,12 @@ from parity.training.width import best_width
 
 log = logging.getLogger(__name__)
 # The results that changed, by run id. An empty one only says that training goes on.
-News = dict[str, Result]
+Updates = dict[str, Result]
 
 
 def train(
     runs: list[Run], engine: Engine, files: Files | None = None, checkpoint_seconds: float = 60
-) -> Iterator[News]:
+) -> Iterator[Updates]:
     """Trains runs that have one `pack_key`, until each is finished, diverged or failed.
 
     With `files`, runs go on from their checkpoints and write new ones, and weights that beat chance are kept.
@@ -54,8 +54,8 @@ def train_all(runs: list[Run], engine: Engine, files: Files | None = None) -> di
     """The final results of any runs, trained in this process."""
     results: dict[str, Result] = {}
     for pack in packable(runs):
-        for news in train(pack, engine, files):
-            results |= news
+        for updates in train(pack, engine, files):
+            results |= updates
     return results
 
 
@@ -70,7 +70,7 @@ def environment(engine: Engine, precision: torch.dtype, method: str) -> dict[str
     }
 
 
-def _news(pack: Pack) -> News:
+def _updates(pack: Pack) -> Updates:
     return {member.run.id: member.result for member in pack.members}
 
 
@@ -85,7 +85,7 @@ class _Trainer:
         self.unsavable: set[str] = set()
         self.width, self.trimmer = 0, Trimmer(engine.host_memory)
 
-    def train(self, runs: list[Run]) -> Iterator[News]:
+    def train(self, runs: list[Run]) -> Iterator[Updates]:
         queue = [runs]
         done: set[str] = set()
         while queue:
@@ -96,9 +96,9 @@ class _Trainer:
                 if len(parts := self._parts(group)) > 1:
                     queue += reversed(parts)
                     continue
-                for news in self._fit(group) if group[0].definition.fit else self._descend(group):
-                    done.update(run_id for run_id, result in news.items() if result.done)
-                    yield news
+                for updates in self._fit(group) if group[0].model_spec.fit else self._train_pack(group):
+                    done.update(run_id for run_id, result in updates.items() if result.done)
+                    yield updates
                 continue
             except StoreError:
                 raise
@@ -122,7 +122,7 @@ class _Trainer:
 
     def _parts(self, runs: list[Run]) -> list[list[Run]]:
         """Even groups that can step together: at the same checkpoint, and no wider than is fastest."""
-        is_fitted, alike = runs[0].definition.fit is not None, defaultdict(list)
+        is_fitted, alike = runs[0].model_spec.fit is not None, defaultdict(list)
         for run in runs:
             alike[run.stream if is_fitted else self.saved.get(run.id)].append(run)
         if is_fitted or len(alike) > 1:
@@ -132,10 +132,10 @@ class _Trainer:
         count = -(-len(runs) // self.width)
         return [runs[len(runs) * part // count : len(runs) * (part + 1) // count] for part in range(count)]
 
-    def _fit(self, runs: list[Run]) -> Iterator[News]:
+    def _fit(self, runs: list[Run]) -> Iterator[Updates]:
         """For models that a solver fits to a fixed set in one go, on a CPU."""
         self.engine, clock = Engine(torch.device("cpu"), torch.float64), time.perf_counter()
-        data, size, fit = data_of(runs[0], self.engine.device), runs[0].train_set, runs[0].definition.fit
+        data, size, fit = data_of(runs[0], self.engine.device), runs[0].train_set, runs[0].model_spec.fit
         assert fit is not None
         yield {run.id: Result("running") for run in runs}
         for run, weights, method, summary in load(fit)(runs, *data.train(0, size)):
@@ -150,14 +150,14 @@ class _Trainer:
             yield {run.id: self._conclude(member, data)}
             clock = time.perf_counter()
 
-    def _descend(self, runs: list[Run]) -> Iterator[News]:
+    def _train_pack(self, runs: list[Run]) -> Iterator[Updates]:
         run, clock = runs[0], time.perf_counter()
         checkpoints, pack = self.checkpoints, self._start(runs)
         next_checkpoint = clock + self.checkpoint_seconds
         while True:
             self._note_environment(pack)
-            yield _news(pack)
-            for evaluated in descend(pack, run.steps, self.trimmer):
+            yield _updates(pack)
+            for evaluated in train_loop(pack, run.steps, self.trimmer):
                 now = time.perf_counter()
                 for member in pack.members:
                     member.result.seconds += (now - clock) / len(pack.members)
@@ -166,11 +166,11 @@ class _Trainer:
                     break
                 if checkpoints and now >= next_checkpoint:
                     next_checkpoint = self._save(pack, checkpoints)
-                yield _news(pack) if evaluated else {}
+                yield _updates(pack) if evaluated else {}
 
             # Again, since the first step decides whether a graph is used.
             self._note_environment(pack)
-            ended, rest = pack.disband()
+            ended, rest = pack.split_finished()
             streams = pack.streams
             # Its memory is needed for the tests and the probes.
             del pack
@@ -239,7 +239,7 @@ class _Trainer:
         self.trimmer.between_phases()
         if member.last:
             result.summary = probe(network, member.last, run, data)
-        if member.last and self.checkpoints and run.definition.task.keeps_weights:
+        if member.last and self.checkpoints and run.task_spec.keeps_weights:
             self.checkpoints.keep_weights(run, member.last.state_dict)
         if member.best:
             self.trimmer.between_phases()
@@ -250,7 +250,7 @@ class _Trainer:
                 result.test = Test(point.images, score_alone(predict, data, run, count, data.test).correct, count)
             if self.checkpoints and chance.beats_chance(result.test):
                 self.checkpoints.keep_weights(run, weights.state_dict)
-        if run.definition.task.classifies:
+        if run.task_spec.classifies:
             result.beats_chance = chance.beats_chance(result.test)
         result.state = "diverged" if member.diverged else "finished"
         member.best = member.last = member.network = None

@@ -5,8 +5,8 @@ from itertools import cycle, islice
 import torch
 
 from parity.compute import measure
-from parity.runs.run import Run
-from parity.runs.work import CACHED_VALUES, WIDTHS, memory_need, most_in_cache, values_touched, widths_up_to
+from parity.core.run import Run
+from parity.core.work import CACHED_VALUES, WIDTHS, memory_need, most_in_cache, values_touched, widths_up_to
 from parity.training.engine import Engine
 from parity.training.pack import Pack, Unlike
 from parity.training.tracing import work_of
@@ -19,7 +19,7 @@ def best_width(runs: list[Run], engine: Engine) -> int:
     run, on_gpu = runs[0], engine.device.type == "cuda"
     if engine.width:
         return engine.width
-    if len(runs) == 1 or not (run.method and run.method.elementwise):
+    if len(runs) == 1 or not (run.optimizer_spec and run.optimizer_spec.elementwise):
         return 1
     work = work_of(run)
     if run.shipment and not work.fused:

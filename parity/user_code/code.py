@@ -7,8 +7,8 @@ from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 from parity.errors import UserError, describe
-from parity.runs.run import Run, digest
-from parity.runs.work import Work
+from parity.core.run import Run, digest
+from parity.core.work import Work
 from parity.user_code import reads
 from parity.user_code.dry_run import Finding, Findings
 from parity.user_code.ownership import place_of

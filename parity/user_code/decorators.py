@@ -6,11 +6,11 @@ from functools import partial
 from typing import Any, TypeVar, overload
 
 from parity.errors import UserError
-from parity.runs import catalog
-from parity.runs.code import NAMED_BY
-from parity.runs.names import bare
-from parity.runs.run import Model, Optimizer, Run
-from parity.runs.settings import Value, setting_like
+from parity.core import registry as catalog
+from parity.core.code import NAMED_BY
+from parity.core.names import bare
+from parity.core.run import Model, Optimizer, Run
+from parity.core.settings import Value, setting_like
 from parity.user_code.code import UserCode
 
 Function = TypeVar("Function", bound=Callable[..., Any])

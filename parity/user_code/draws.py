@@ -6,7 +6,8 @@ import re
 import sys
 from collections.abc import Iterable
 
-from parity.runs.catalog import MODELS, OPTIMIZERS
+from parity.runs.catalog import MODELS
+from parity.runs.catalog import OPTIMIZERS
 from parity.user_code.ownership import is_users, location
 
 

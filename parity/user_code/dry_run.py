@@ -16,11 +16,11 @@ from typing import Any
 import msgspec
 
 from parity.runs.catalog import MODELS
-from parity.runs.code import Shipment
-from parity.runs.memo import cache_subfolder
-from parity.runs.run import Run, digest
-from parity.runs.version import code_version
-from parity.runs.work import Work
+from parity.core.code import Shipment
+from parity.core.disk_cache import cache_subfolder
+from parity.core.run import Run, digest
+from parity.core.version import code_version
+from parity.core.work import Work
 from parity.user_code import sandbox
 from parity.user_code.reads import Reads
 
@@ -86,10 +86,10 @@ class Findings:
                 finding.reads.add(kind, value)
 
         # An optimizer is tried on the default model, so that one dry run serves for all.
-        model = run.definition if self.role == "model" else MODELS["cnn"]
+        model = run.model_spec if self.role == "model" else MODELS["cnn"]
         defaults = {name: setting.default for name, setting in model.settings.items() if setting.default is not None}
         settings = run.settings if self.role == "model" else defaults | {"lr": run.lr}
-        outcome = sandbox.call(f"try_{self.role}", Run(settings, model, run.method, self.shipment), hear)
+        outcome = sandbox.call(f"try_{self.role}", Run(settings, model, run.optimizer_spec, self.shipment), hear)
         finding.problem, finding.hangs = outcome.problem, outcome.hangs
         if finding.problem:
             # Whether a file exists says nothing about a model that wasn't built.

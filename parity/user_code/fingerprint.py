@@ -25,8 +25,8 @@ from uuid import UUID
 import numpy
 import torch
 
-from parity.runs.randomness import RandomState
-from parity.runs.run import digest
+from parity.core.randomness import RandomState
+from parity.core.run import digest
 from parity.user_code import reads, syntax
 from parity.user_code.ownership import is_installed, is_users, location
 from parity.user_code.patches import find_patches, is_neutral

@@ -12,7 +12,7 @@ from pathlib import Path
 from types import FrameType
 from typing import Any
 
-from parity.runs.run import digest
+from parity.core.run import digest
 from parity.user_code.ownership import is_installed
 
 # These describe the machine or the job. They differ between the driver and a worker, and choose no model.

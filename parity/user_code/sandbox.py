@@ -15,8 +15,8 @@ from typing import Any, NamedTuple
 import psutil
 
 from parity.errors import UserError
-from parity.runs.run import Run
-from parity.runs.settings import Setting, positive
+from parity.core.run import Run
+from parity.core.settings import Setting, positive
 
 # Code hangs if it neither computes nor reads for this many seconds, or computes for a few times as long.
 _PATIENCE = Setting("PARITY_PATIENCE", positive, 60.0)

@@ -24,7 +24,7 @@ import cloudpickle
 import torch
 
 from parity.errors import UserError, describe
-from parity.runs.randomness import RandomState
+from parity.core.randomness import RandomState
 from parity.user_code.ownership import is_installed, is_users, place_of
 from parity.user_code.patches import Patch
 from parity.user_code.syntax import nested_code

@@ -13,8 +13,8 @@ from typing import Any
 import torch
 
 from parity.errors import describe, suggest
-from parity.runs.code import Program
-from parity.runs.run import Run
+from parity.core.code import Program
+from parity.core.run import Run
 from parity.training.engine import Engine
 from parity.training.instance import Instance, data_of, input_dtype
 from parity.training.plain import UsersLoop
@@ -34,7 +34,7 @@ def try_model(run: Run, tell: Tell) -> None:
     # It sets the shape of the inputs, whether or not the code looks at it.
     tell("asked", "pre_attention")
     program = _opened(run)
-    build, watched = program.functions["model"], Run(run.settings, run.definition, run.method)
+    build, watched = program.functions["model"], Run(run.settings, run.model_spec, run.optimizer_spec)
     watched.settings = _WatchedSettings(run.settings, tell)
     program.functions["model"] = lambda _: build(watched)
     with _watching(program, tell, "being built"):

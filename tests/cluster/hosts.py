@@ -15,7 +15,7 @@ from pathlib import Path
 
 import psutil
 
-from parity.sweep.mirror.process import QUIET
+from parity.integrations.mlflow.process import QUIET
 from tests.system.support import ROOT, wait_for
 
 USER, HOME = "lab", "/run/lab"

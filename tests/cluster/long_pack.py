@@ -4,7 +4,7 @@ import shutil
 import time
 from pathlib import Path
 
-from parity.runs.files import checkpoint_steps
+from parity.core.files import checkpoint_steps
 from parity.store.ledger import Ledger
 from parity.sweep.script import load_script
 from parity.training.engine import Engine

@@ -12,7 +12,7 @@ from contextlib import suppress
 import psutil
 import pytest
 
-from parity.runs.version import code_version
+from parity.core.version import code_version
 from parity.store.store import Store
 from tests.cluster.lab import YAML, Lab, hardware
 from tests.cluster.long_pack import LongPack

@@ -8,7 +8,7 @@ import torch
 
 from parity import protocol
 from parity.sweep.declaration import Sweep
-from parity.tasks.images import ParityImages
+from parity.tasks.parity_images.data import ParityImages
 from parity.training.engine import Engine
 from parity.training.pack import Pack
 from parity.training.trainer import train_all

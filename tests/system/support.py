@@ -16,7 +16,7 @@ from mlflow.entities import ViewType
 
 from parity.store.ledger import Ledger
 from parity.store.store import Store
-from parity.sweep.mirror.process import QUIET
+from parity.integrations.mlflow.process import QUIET
 from tests.support import values
 
 ROOT = Path(__file__).parents[2]

@@ -16,15 +16,15 @@ from tests.system.support import PARITY, ROOT, answers, background, free_port, w
 SCRATCH = """
 import sys
 from parity.store.store import Store
-from parity.sweep.janitor import janitor
-from parity.sweep.scheduling import cluster
-with janitor(), cluster.connect(Store(sys.argv[1])) as connection:
+from parity.core.process_cleanup import cleaning_up
+from parity.integrations.ray import cluster
+with cleaning_up(), cluster.connect(Store(sys.argv[1])) as connection:
     print(connection.scratch.stat().st_mode)
 """
 REPORT = """
 import pathlib, sys
 from parity.store.store import Store
-from parity.sweep.mirror.reports import log_report
+from parity.integrations.mlflow.reports import log_report
 log_report(Store(sys.argv[1]), sys.argv[2], pathlib.Path("page.html"), "title", [])
 """
 

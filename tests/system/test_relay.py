@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from parity.store.lock import claim
 from parity.store.store import MissingFile, Store
-from parity.sweep.scheduling import cluster, relay
+from parity.integrations.ray import cluster, relay
 import ray
 
 # More than the object store of a private Ray holds.

@@ -17,7 +17,7 @@ from parity.store import lock
 from parity.store.store import MissingFile, Store, sqlite_uri
 from tests.support import runs
 from tests.system.support import free_port, wait_for
-from tests.test_follow_up import drive
+from tests.sweep.test_follow_up import drive
 
 
 class Server:

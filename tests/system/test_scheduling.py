@@ -13,9 +13,10 @@ from pathlib import Path
 
 from parity.errors import UserError
 from parity.store.store import Store
-from parity.sweep.scheduling import cluster, deaths, downloads
-from parity.sweep.scheduling.nodes import Nodes
-from parity.sweep.scheduling.watch import Watch
+from parity.integrations.ray import cluster, downloads
+from parity.integrations.ray import worker_failures
+from parity.integrations.ray.nodes import Nodes
+from parity.integrations.ray.health_checks import HealthChecks
 from tests.support import runs
 import ray
 from ray.air.execution import FixedResourceManager, ResourceRequest
@@ -36,14 +37,14 @@ def a_kill_for_memory_is_the_error_of_one_worker():
     while not manager.is_actor_started(worker):
         manager.next(timeout=1)
     manager.schedule_actor_task(worker, "step", on_error=lambda worker, error: errors.append(error))
-    with deaths.as_trial_errors():
+    with worker_failures.as_trial_errors():
         while not errors:
             manager.next(timeout=1)
     assert isinstance(errors[0], ray.exceptions.RayActorError) and str(errors[0]) == "low on memory"
     assert manager.num_live_actors == 0
 
 def time_in_which_the_driver_was_held_up_is_no_wait_for_a_worker():
-    watch, looks = Watch(Nodes(on_gpus=False, wait_seconds=5)), 0
+    watch, looks = HealthChecks(Nodes(on_gpus=False, wait_seconds=5)), 0
     with suppress(UserError):
         for looks in range(1, 9):
             watch._looked -= 600

@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 import torch
 
-from parity.runs.files import checkpoint_steps
+from parity.core.files import checkpoint_steps
 from parity.store.store import Store
 from parity.training.engine import Engine
 from parity.training.pack import Pack
@@ -42,7 +42,7 @@ def compare(settings, plain, folder, monkeypatch, restarts=False, tolerance=1e-5
     assert sum(values(together[mate.id]), ()) == pytest.approx(sum(plain_loop(mate, *plain(mate)), ()), abs=tolerance)
 
     store, stop, taken, steps = Store(folder), random.Random(str(settings)).randrange(1, STEPS), [], Pack.advance
-    monkeypatch.setattr("parity.training.descent._SECONDS_BETWEEN_SYNCS", 0)
+    monkeypatch.setattr("parity.training.train_loop._SECONDS_BETWEEN_SYNCS", 0)
     monkeypatch.setattr(Pack, "advance", lambda self, count: taken.append(count) or steps(self, count))
     next(news for news in train([run], CPU, store, checkpoint_seconds=0) if sum(taken) == stop)
     assert checkpoint_steps(store) == ({} if restarts else {run.id: [stop]})

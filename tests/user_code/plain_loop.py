@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 
 from parity.tasks.counters import key
-from parity.tasks.images import ParityImages
+from parity.tasks.parity_images.data import ParityImages
 
 
 # TorchScript would keep an optimised plan for the whole process, and hand its rounding on to the runs under test.

@@ -11,8 +11,8 @@ from torch import nn
 
 import parity
 from parity.errors import UserError
-from parity.results.export import columns
-from parity.runs.result import Result
+from parity.analysis.export import columns
+from parity.core.result import Result
 from parity.store.ledger import Record
 from parity.sweep.script import load_script
 from parity.training.engine import Engine

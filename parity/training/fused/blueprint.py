@@ -8,10 +8,11 @@ from torch import Tensor, nn
 
 from parity.compute import measure
 from parity.compute.stock import has_hooks, is_stock
-from parity.models import cnn, mlp
-from parity.runs.work import CACHED_VALUES
+from parity.models.cnn import module as cnn
+from parity.models.mlp import module as mlp
+from parity.core.work import CACHED_VALUES
 from parity.training.fused import layers
-from parity.training.fused.palette import PaletteDense
+from parity.training.fused.lookup_table import LookupDense
 from parity.training.fused.residual import ReLUWithShortcut
 from parity.training.fused.single import SingleDense
 from parity.training.fused.spectral import SeparableConv, SpectralConv
@@ -19,7 +20,7 @@ from parity.training.fused.spectral import SeparableConv, SpectralConv
 ALGORITHMS: dict[str, type[layers.Weighted]] = {
     "dense": layers.Dense,
     "single": SingleDense,
-    "palette": PaletteDense,
+    "palette": LookupDense,
     "direct": layers.DirectConv,
     "unfolded": layers.UnfoldedConv,
     "spectral": SpectralConv,

@@ -6,7 +6,7 @@ from torch import Tensor
 from parity.tasks import Data
 from parity.training.fused.blueprint import ALGORITHMS, Blueprint, Weights
 from parity.training.fused.layers import Layer
-from parity.training.fused.palette import PaletteDense
+from parity.training.fused.lookup_table import LookupDense
 from parity.training.stepper import StateDict
 
 
@@ -38,7 +38,7 @@ class FusedNetworks:
         self._layers: list[Layer] = [next(built) if isinstance(part, Weights) else part() for part in parts]
         self._trained = self._layers[parts.index(self._weighted[0]) :]
         for number, layer in enumerate(self._layers):
-            if isinstance(layer, PaletteDense) and palette is not None:
+            if isinstance(layer, LookupDense) and palette is not None:
                 layer.take_over(self._layers[:number], palette)
                 self._layers = self._trained = self._layers[number:]
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from parity.runs.run import Run, load
+from parity.core.run import Run, load
 from parity.tasks import Data
 from parity.training import graphs
 from parity.training.engine import Engine
@@ -26,7 +26,7 @@ _PROOF_EXAMPLES, _PROOF_TOLERANCE = 4, 1e-3
 def fusable_layers(instance: Instance, data: Data, engine: Engine) -> layout.Blueprint | None:
     """Returns the layers of a run's module, or None if it must be trained as it stands."""
     run, program = instance.run, instance.program
-    if engine.algorithm == "plain" or not (run.method and run.method.elementwise):
+    if engine.algorithm == "plain" or not (run.optimizer_spec and run.optimizer_spec.elementwise):
         return None
     if program is None:
         return layout.blueprint(instance.module, data.pattern)
@@ -64,7 +64,7 @@ class FusedStepper:
         # The weights have been copied, and only the module's structure is kept, for diagnostics.
         self._structure = built[0].module.to("meta")
         self.optimizers = [
-            load(run.method.build)(self.networks.parameters(n), run.lr) for n, run in enumerate(runs) if run.method
+            load(run.optimizer_spec.build)(self.networks.parameters(n), run.lr) for n, run in enumerate(runs) if run.optimizer_spec
         ]
         self._replay: graphs.Step | None = None
         self._untried_graph = (

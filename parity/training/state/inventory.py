@@ -17,7 +17,7 @@ import numpy
 import torch
 from torch import Tensor, nn
 
-from parity.runs.run import digest
+from parity.core.run import digest
 from parity.training.state import kinds, values
 from parity.training.state.kinds import INERT, NAMESPACE, PLAIN, Kind, Unsavable
 

@@ -191,7 +191,7 @@ def kind_of(value: Any) -> Kind | None:
 def _kind_of(cls: Any) -> Kind | None:
     if issubclass(cls, _INERT_TYPES) or (_INERT_HOMES.match(cls.__module__) and not issubclass(cls, nn.Module)):
         return INERT
-    if cls.__module__ == "parity.runs.run" or cls.__name__.endswith("_descriptor"):
+    if cls.__module__ == "parity.core.run" or cls.__name__.endswith("_descriptor"):
         return INERT
     if found := next((kind for types, kind in _KINDS if issubclass(cls, types)), None):
         return found

@@ -1,0 +1,155 @@
+"""The SQLite database that MLflow uses when no server is given."""
+
+import logging
+import sqlite3
+import tempfile
+from contextlib import closing
+from importlib.metadata import version
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from parity.errors import UserError
+from parity.core.disk_cache import cache_lock, remembered_bytes
+from parity.core.run import digest
+from parity.store.store import DAMAGED, Store, sqlite_uri
+
+if TYPE_CHECKING:
+    from sqlalchemy.engine import ExceptionContext
+
+log = logging.getLogger(__name__)
+_NAME = "mlflow.db"
+_CORRUPT = ("SQLITE_CORRUPT", "SQLITE_NOTADB")
+# Without statistics SQLite takes a key such as "val_accuracy" to be rare, and sorting 23,328 runs by it takes 35 s.
+# These are a large sweep's: rows, rows for each key, and for each key and run. They are fixed, because a server that
+# is running never reads new ones, and those of a store that was still empty would mislead it.
+_STATISTICS = """
+BEGIN IMMEDIATE;
+ANALYZE sqlite_master;
+INSERT INTO sqlite_stat1 VALUES
+    ('runs', 'sqlite_autoindex_runs_1', '20000 1'),
+    ('latest_metrics', 'sqlite_autoindex_latest_metrics_1', '200000 20000 1'),
+    ('params', 'sqlite_autoindex_params_1', '400000 20000 1'),
+    ('tags', 'sqlite_autoindex_tags_1', '300000 20000 1');
+COMMIT;
+"""
+
+
+def artifacts(store: Store) -> str:
+    """Returns the URI of the folder in which MLflow keeps the store's files, such as its reports."""
+    return (store.local_folder / "artifacts").as_uri()
+
+
+def local_database(store: Store) -> str:
+    """Returns the URI of the store's own database, ready for use in the folder where the store is now."""
+    uri, here = prepare(store.local_folder / _NAME), artifacts(store)
+    # MLflow keeps absolute paths, which in a store that was moved or copied lead to the original's files.
+    with closing(sqlite3.connect(store.local_folder / _NAME, timeout=20)) as connection, connection:
+        query = "SELECT DISTINCT artifact_location FROM experiments WHERE artifact_location GLOB 'file:*/artifacts'"
+        for there in {row[0] for row in connection.execute(query)} - {here}:
+            for table, column in (("experiments", "artifact_location"), ("runs", "artifact_uri")):
+                connection.execute(
+                    f"UPDATE {table} SET {column} = :here || substr({column}, length(:there) + 1)"
+                    f" WHERE {column} = :there OR (instr({column}, :there || '/') = 1 AND instr({column}, :here) != 1)",
+                    {"here": here, "there": there},
+                )
+    return uri
+
+
+def database_for_writing(store: Store) -> str:
+    """Returns `local_database(store)`, and sets this process's connections up for the mirror's work."""
+    from sqlalchemy import Engine, event
+
+    event.listen(Engine, "connect", _write_ahead)
+    event.listen(Engine, "handle_error", _replace_if_corrupt)
+    return local_database(store)
+
+
+def prepare(path: Path | str) -> str:
+    """Returns a database's URI. One that is damaged or of another MLflow is set aside, and an empty one made."""
+    path, empty = Path(path), _empty_database()
+    with cache_lock(digest(str(path))):
+        try:
+            if not path.exists():
+                _install(empty, path)
+            elif not _fits(path, empty):
+                _start_afresh(path)
+            with closing(sqlite3.connect(path, timeout=20)) as connection:
+                if not connection.execute("SELECT 1 FROM sqlite_master WHERE name = 'sqlite_stat1'").fetchone():
+                    connection.executescript(_STATISTICS)
+        except (sqlite3.Error, OSError) as error:
+            raise UserError(f"can't open {path}: {error}") from error
+    return sqlite_uri(path)
+
+
+def _fits(path: Path, empty: bytes) -> bool:
+    """Tells whether the file is a database with the tables that this version of MLflow expects."""
+    query = "SELECT version_num FROM alembic_version"
+    with closing(sqlite3.connect(":memory:")) as model, closing(sqlite3.connect(path, timeout=20)) as connection:
+        model.deserialize(empty)
+        try:
+            return connection.execute(query).fetchall() == model.execute(query).fetchall()
+        except sqlite3.DatabaseError as error:
+            # The plain error is that of a missing table. A lock or a failing disk says nothing about the file.
+            if error.sqlite_errorname in (*_CORRUPT, "SQLITE_ERROR"):
+                return False
+            raise
+
+
+def _start_afresh(path: Path) -> None:
+    """Keeps the old file, since it may hold notes that a user wrote in the UI."""
+    log.warning("%s is damaged or of another MLflow. It is kept in %s/, and rebuilt from the ledger.", path, DAMAGED)
+    folder = Store(path.parent)
+    for suffix in ("-wal", ""):
+        folder.set_aside(path.name + suffix)
+    _install(_empty_database(), path)
+
+
+def _install(content: bytes, path: Path) -> None:
+    """The file appears whole or not at all, because MLflow can't open a half-migrated one."""
+    for companion in ("-wal", "-shm", "-journal"):
+        Path(f"{path}{companion}").unlink(missing_ok=True)
+    Store(path.parent).write(path.name, content)
+
+
+def _replace_if_corrupt(context: "ExceptionContext") -> None:
+    """Handles damage deep in the file, which shows only when a query reaches it. The mirror's next try rebuilds it."""
+    if context.engine and getattr(context.original_exception, "sqlite_errorname", None) in _CORRUPT:
+        path = Path(context.engine.url.database or "")
+        if path.name == _NAME:
+            _start_afresh(path)
+            # This has SQLAlchemy drop its connections to the old file.
+            context.is_disconnect = True
+
+
+def _write_ahead(connection: sqlite3.Connection, _: object) -> None:
+    """For SQLAlchemy's "connect" event. MLflow commits five times a run, and by default each waits for the disk.
+
+    With a write-ahead log none does, and the UI's reads don't block the mirror. A power cut can lose the last
+    commits but not harm the file, and the mirror's mark of how far it has come is among what it would lose.
+    """
+    connection.execute("PRAGMA journal_mode=WAL")
+    connection.execute("PRAGMA synchronous=NORMAL")
+
+
+def settle(store: Store) -> None:
+    """Moves the log into the database, so that a copy of that one file is complete."""
+    with closing(sqlite3.connect(store.local_folder / _NAME)) as connection:
+        connection.execute("PRAGMA wal_checkpoint(PASSIVE)")
+
+
+def _empty_database() -> bytes:
+    """Returns a database with no runs. It is made once per machine, since MLflow's migrations take seconds."""
+
+    def make() -> bytes:
+        from mlflow import MlflowClient
+
+        with tempfile.TemporaryDirectory() as folder:
+            made, copy = Path(folder, "made.db"), Path(folder, "copy.db")
+            MlflowClient(sqlite_uri(made)).search_experiments()
+            with closing(sqlite3.connect(made)) as source, closing(sqlite3.connect(copy)) as target:
+                source.backup(target)
+                # SQLite can't open a database in memory that has a write-ahead log.
+                target.execute("PRAGMA journal_mode=DELETE")
+            return copy.read_bytes()
+
+    return remembered_bytes(f"mlflow-{version('mlflow')}.template", make)

@@ -1,0 +1,141 @@
+"""A connection to Ray: the cluster named by RAY_ADDRESS, or else a private one on this machine."""
+
+import logging
+import os
+import secrets
+import shutil
+import site
+import socket
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext, suppress
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import ray
+from filelock import FileLock, Timeout
+from ray._private import parameter
+
+import parity
+from parity.errors import UserError, describe
+from parity.core.files import Files
+from parity.core.version import code_version
+from parity.store.store import ENDPOINT_VARIABLES, Store
+from parity.sweep import forecast
+from parity.core import temporary
+from parity.sweep.packing import Capacity
+from parity.integrations.ray.nodes import Nodes, survey
+from parity.integrations.ray.relay import relaying
+
+log = logging.getLogger(__name__)
+# Where S3 is. Keys are never sent: a worker that has none goes through the relay.
+_S3_VARIABLES = (*ENDPOINT_VARIABLES, "AWS_REGION", "AWS_DEFAULT_REGION", "AWS_EC2_METADATA_DISABLED")
+_SCRATCH_PREFIX = "parity-"
+# Ray puts sockets about 65 characters below its folder, and a socket's path may have 103.
+_LONGEST_TEMP_FOLDER = 18
+
+
+@dataclass
+class Cluster:
+    nodes: Nodes
+    device: forecast.Device
+    # The store, as workers reach it.
+    files: Files
+    # Deleted when the connection ends.
+    scratch: Path
+    # Variables that workers set before they train.
+    environment: dict[str, str]
+
+    def capacity(self) -> Capacity:
+        """As it is now: nodes come and go."""
+        return self.nodes.capacity(self.device)
+
+
+@contextmanager
+def connect(store: Store) -> Iterator[Cluster]:
+    address = forecast.cluster_address()
+    with _scratch() as scratch:
+        try:
+            with _join(address, store, scratch) if address else nullcontext(_start(store, scratch)) as cluster:
+                yield cluster
+        finally:
+            ray.shutdown()
+
+
+def _init(**options: Any) -> None:
+    ray.init(logging_level=logging.ERROR, **options)
+    # Tune logs a dead worker with its traceback. The driver says it in a line, and the ledger has the rest.
+    logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
+
+
+@contextmanager
+def _join(address: str, store: Store, scratch: Path) -> Iterator[Cluster]:
+    # Workers run this process's copy of the package, whichever was installed on their nodes.
+    package = {"py_modules": [str(Path(parity.__file__).parent)], "excludes": ["__pycache__"]}
+    shared = {name: os.environ[name] for name in _S3_VARIABLES if name in os.environ}
+    try:
+        _knock(address)
+        _init(address=address, runtime_env={**package, "env_vars": shared})
+    except (OSError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
+        raise UserError(
+            f"can't join the Ray cluster at RAY_ADDRESS={address} ({describe(error):.300}): `ray up` starts it"
+        ) from error
+    log.info("Joined Ray at %s. Every node runs parity-sweep %s.", address, code_version())
+    nodes = survey()
+    with relaying(store) as files:
+        yield Cluster(nodes, nodes.measure(), files, scratch, {})
+
+
+def _knock(address: str) -> None:
+    """Ray would try a head that is down for many minutes."""
+    if "://" in address:
+        raise UserError("the driver must run on a node of the cluster: use `ray submit`, or give HOST:PORT")
+    host, _, port = address.rpartition(":")
+    if port.isdecimal():
+        socket.create_connection((host.strip("[]"), int(port)), timeout=20).close()
+
+
+def _start(store: Store, scratch: Path) -> Cluster:
+    device = forecast.local_device()
+    # The head asks cloud metadata addresses where it is, unless its HOME holds this file. No switch exists.
+    (scratch / "ray_bootstrap_config.yaml").write_text("{}")
+    home = str(Path.home())
+    # A token of its own keeps other users of the machine out, and Ray from writing one into the real HOME.
+    os.environ.update(RAY_AUTH_MODE="token", RAY_AUTH_TOKEN=secrets.token_hex(32))
+    # The head posts an "opted out" report even with statistics off. A URL with no scheme sends nothing.
+    quiet = {"HOME": str(scratch), "RAY_USAGE_STATS_REPORT_URL": "nowhere", "PYTHONUSERBASE": site.getuserbase()}
+    # `ray.init` gives its agent a fixed port, and retries it for seconds where another Ray on the machine has it.
+    any_port = partial(parameter.RayParams, dashboard_agent_listen_port=0)
+    with temporary.environment(**quiet), temporary.attribute(parameter, "RayParams", any_port):
+        _init(
+            address="local",
+            # Ray counts a container's quota, but not the cores that `taskset` or Slurm leave to a process.
+            num_cpus=forecast.local_cores() if forecast.local_cores() != os.cpu_count() else None,
+            num_gpus=device.gpus,
+            include_dashboard=False,
+            # Only settings and results pass through it.
+            object_store_memory=100 * 2**20,
+            # Ray opens its own folder to every user, so that folder lies inside the private one.
+            _temp_dir=str(scratch / "ray"),
+        )
+    return Cluster(Nodes(on_gpus=device.gpus > 0), device, store, scratch, {"HOME": home})
+
+
+@contextmanager
+def _scratch() -> Iterator[Path]:
+    """A private folder for Ray's logs and Tune's files. Also removes those that killed drivers left."""
+    parent = Path(tempfile.gettempdir() if len(tempfile.gettempdir()) <= _LONGEST_TEMP_FOLDER else "/tmp")
+    for marker in parent.glob(f"{_SCRATCH_PREFIX}*/parity-driver"):
+        with suppress(Timeout, OSError):
+            if marker.stat().st_uid == os.getuid():
+                with FileLock(marker.with_suffix(".lock"), timeout=0):
+                    shutil.rmtree(marker.parent, ignore_errors=True)
+    folder = Path(tempfile.mkdtemp(prefix=_SCRATCH_PREFIX, dir=parent))
+    try:
+        with FileLock(folder / "parity-driver.lock"):
+            (folder / "parity-driver").touch()
+            yield folder
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)

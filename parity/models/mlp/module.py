@@ -1,0 +1,49 @@
+"""The regression network of Teso-Fz-Betoño et al. (2022): 2 → 100 → 20 → 1 with ReLU."""
+
+from collections import OrderedDict
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+
+from parity.models.mlp import hidden_sizes
+from parity.core.run import Run
+
+
+class ReLUWithShortcut(nn.Module):
+    """The ReLU of the first half of its input, plus the second half.
+
+    After a linear layer of twice the width it gives relu(Wx + b) + Px + c: a residual block with the
+    projection that unequal widths need, whose Jacobian keeps its rank whichever units are active.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.relu = nn.ReLU()
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        branch, shortcut = inputs.chunk(2, -1)
+        return self.relu(branch) + shortcut
+
+
+def mlp(run: Run) -> nn.Sequential:
+    """Glorot weights and zero biases. Shortcuts start at zero, so `residual` starts as the plain network does."""
+    *hidden, last = (nn.init.xavier_uniform_(torch.empty(b, a)) for a, b in pairwise((2, *hidden_sizes(run), 1)))
+    layers: OrderedDict[str, nn.Module] = OrderedDict()
+    for number, weight in enumerate(hidden, 1):
+        rows = torch.cat([weight, torch.zeros_like(weight)]) if run.residual else weight
+        layers[f"fc{number}"] = _linear(rows)
+        if run.batch_norm:
+            layers[f"norm{number}"] = nn.BatchNorm1d(len(rows))
+        if run.residual:
+            layers[f"link{number}"] = ReLUWithShortcut()
+        else:
+            layers[f"relu{number}"] = nn.ReLU()
+    layers["fc3"] = _linear(last)
+    return nn.Sequential(layers)
+
+
+def _linear(weight: Tensor) -> nn.Linear:
+    layer = nn.Linear(weight.shape[1], len(weight))
+    layer.load_state_dict({"weight": weight, "bias": torch.zeros(len(weight))})
+    return layer

@@ -1,0 +1,53 @@
+"""Parity images as a file: arrays to train on elsewhere, or a sheet to look at."""
+
+import math
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image, ImageDraw, ImageFont
+
+from parity.errors import UserError
+from parity.analysis.output import check_writable, replacing
+from parity.runs.catalog import SIDE
+from parity.core.run import Run
+from parity.tasks.parity_images.data import ParityImages
+
+MOST = {".npz": 2_000_000, ".png": 1024}
+_ZOOM, _GAP, _CAPTION = 8, 12, 20
+
+
+def write_dataset(run: Run, count: int, path: Path) -> None:
+    """The training set of `count` images that `run` would have, with values 0, 0.5 and 1."""
+    kind = path.suffix.lower()
+    if kind not in MOST:
+        raise UserError(f"can't tell the format of {path}: end its name in .npz or .png")
+    if not 1 <= count <= MOST[kind]:
+        raise UserError(f"a {kind} file holds 1 to {MOST[kind]:,} images, not {count:,}")
+    check_writable(path)
+    source = ParityImages(run, torch.device("cpu"))
+    images, labels = np.empty((count, *source.pattern), np.float32), np.empty(count, np.int64)
+    for start in range(0, count, 2**14):
+        part = slice(start, min(start + 2**14, count))
+        images[part], labels[part] = source.train_set(start, part.stop - start)
+    with replacing(path) as draft:
+        if kind == ".npz":
+            np.savez(draft, images=images, labels=labels)
+        else:
+            sheet(images, [("same", "mixed")[label] for label in labels]).save(draft)
+
+
+def sheet(images: np.ndarray, captions: list[str]) -> Image.Image:
+    """Enlarged images over their captions. The channels of an image stand side by side."""
+    channels, side = images.shape[1], SIDE * _ZOOM
+    width, height = channels * (side + 2) + _GAP, side + _CAPTION + _GAP
+    columns = math.ceil(math.sqrt(len(images) / channels))
+    page = Image.new("L", (columns * width + _GAP, math.ceil(len(images) / columns) * height + _GAP), 225)
+    pen, font = ImageDraw.Draw(page), ImageFont.load_default(14)
+    for number, (image, caption) in enumerate(zip(images, captions, strict=True)):
+        left, top = _GAP + number % columns * width, _GAP + number // columns * height
+        for channel, pixels in enumerate(image):
+            tile = Image.fromarray((255 * pixels).astype(np.uint8)).resize((side, side), Image.Resampling.NEAREST)
+            page.paste(tile, (left + channel * (side + 2), top))
+        pen.text((left, top + side + 2), caption, fill=0, font=font)
+    return page

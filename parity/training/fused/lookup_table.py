@@ -1,0 +1,53 @@
+"""Networks whose convolutions are all 1×1, on images with few colours.
+
+Such convolutions see one pixel at a time, so they need to see each colour only once, and not 196 pixels of every
+image. The fully connected layer after them then adds up, for each pixel, what its colour contributes at its place.
+"""
+
+import torch
+from torch import Tensor
+
+from parity.compute.products import product
+from parity.training.fused.layers import Layer, Weighted
+
+
+class LookupDense(Weighted):
+    """The first fully connected layer and the layers below it, as one layer that takes images."""
+
+    def take_over(self, below: list[Layer], palette: Tensor) -> None:
+        """`palette` is [colour, channel], and holds every value that a pixel can have."""
+        self.below, self.palette = below, palette.to(self.weight.dtype)
+
+    def prepare(self) -> None:
+        # One image of a single pixel for each colour.
+        features = self.palette[None, :, None, None]
+        for layer in self.below:
+            layer.prepare()
+            features = layer.forward(features, training=True)
+        self.features = features
+        units, by_place = self.weight.shape[1], self._by_place(self.weight)
+        # [member, unit, colour and place]
+        self.shares = product(by_place, features.mT).unflatten(1, (units, -1)).mT.flatten(2)
+
+    def forward(self, inputs: Tensor, training: bool) -> Tensor:
+        first, *others = inputs.flatten(2, 3)[:, :, None].unbind(-1)
+        shown = inputs.new_empty(*first.shape[:2], len(self.palette), first.shape[3])
+        torch.eq(first, self.palette[:, :1], out=shown)
+        for channel, values in enumerate(others, 1):
+            shown.mul_(torch.eq(values, self.palette[:, channel, None], out=torch.empty_like(shown)))
+        self.shown = shown.flatten(2) if training else None
+        return product(shown.flatten(2), self.shares.mT, self.bias)
+
+    def backward(self, gradient: Tensor) -> Tensor:
+        assert self.shown is not None
+        # [member, colour, unit and place]
+        by_share = product(gradient.mT, self.shown).unflatten(2, (len(self.palette), -1)).transpose(1, 2).flatten(2)
+        product(by_share.mT, self.features, out=self._by_place(self.weight_gradient))
+        self.sum_bias_gradient(gradient)
+        self.shown, by_feature = None, product(by_share, self._by_place(self.weight))
+        for layer in reversed(self.below):
+            by_feature = layer.backward(by_feature)
+        return gradient
+
+    def _by_place(self, weight: Tensor) -> Tensor:
+        return weight.view(len(weight), -1, self.features.shape[2])
