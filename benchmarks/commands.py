@@ -17,11 +17,11 @@ from pathlib import Path
 from benchmarks import synthetic
 from benchmarks.processes import peak_memory
 from parity.core.run import Run
+from parity.integrations.mlflow.process import QUIET, mirroring
 from parity.store.ledger import Ledger
 from parity.store.lock import claim
 from parity.store.store import Store
 from parity.sweep import forecast
-from parity.integrations.mlflow.process import QUIET, mirroring
 from parity.sweep.script import load_script
 from parity.sweep.selection import Selection
 

@@ -13,7 +13,7 @@ import ray
 from ray import tune
 from ray.air.integrations.mlflow import MLflowLoggerCallback
 
-from parity.runs.catalog import make_run
+from parity.core.registry import make_run
 
 
 def train(config: dict) -> None:

@@ -17,11 +17,11 @@ from scipy import stats
 from torch import Tensor
 
 from parity import protocol
-from parity.errors import UserError
 from parity.analysis.diagnosis import weights
 from parity.analysis.diagnosis.examination import Examination, examine, rank_trend
-from parity.models.mlp import SURFACES
 from parity.core.run import Run
+from parity.errors import UserError
+from parity.models.mlp import SURFACES
 from parity.store.ledger import Ledger
 from parity.store.store import Store
 from parity.training.engine import Engine

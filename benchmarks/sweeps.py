@@ -19,10 +19,10 @@ from typing import NamedTuple
 from benchmarks import slices
 from benchmarks.processes import watch
 from parity.core.run import Run
+from parity.integrations.mlflow.process import QUIET
 from parity.store.ledger import Ledger
 from parity.store.store import Store
 from parity.sweep import forecast
-from parity.integrations.mlflow.process import QUIET
 from parity.training.tracing import work_of
 
 

@@ -14,11 +14,11 @@ import sys
 import time
 
 from parity import protocol
-from parity.errors import UserError
 from parity.core import chance
-from parity.runs.catalog import make_run
+from parity.core.registry import make_run
 from parity.core.result import Point, Result, Test
 from parity.core.run import Run, digest
+from parity.errors import UserError
 from parity.store.ledger import Ledger, Link
 from parity.store.lock import claim
 from parity.store.store import Store

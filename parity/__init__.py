@@ -1,4 +1,4 @@
-"""Resumable sweeps of the image parity task. A sweep script needs only the names listed here."""
+"""Resumable sweeps over PyTorch tasks, models and optimizers. A sweep script needs only the names listed here."""
 
 from importlib import import_module
 from importlib.util import find_spec
@@ -6,15 +6,37 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from parity import diagnostics, protocol
+    from parity.analysis.results import Results
+    from parity.api import load
     from parity.cli import main
     from parity.diagnostics import diagnose
     from parity.sweep.declaration import Sweep, grid
-    from parity.user_code.decorators import model, optimizer
+    from parity.tasks.data import Data, Indexed
+    from parity.user_code.decorators import model, optimizer, task
 
-__all__ = ["Sweep", "diagnose", "diagnostics", "grid", "main", "model", "optimizer", "protocol"]
+__all__ = [
+    "Data",
+    "Indexed",
+    "Results",
+    "Sweep",
+    "diagnose",
+    "diagnostics",
+    "grid",
+    "load",
+    "main",
+    "model",
+    "optimizer",
+    "protocol",
+    "task",
+]
 __version__ = "0.2.0"
 
 _HOMES = {
+    "Data": "parity.tasks.data",
+    "Indexed": "parity.tasks.data",
+    "Results": "parity.analysis.results",
+    "load": "parity.api",
+    "task": "parity.user_code.decorators",
     "Sweep": "parity.sweep.declaration",
     "diagnose": "parity.diagnostics",
     "grid": "parity.sweep.declaration",
@@ -34,6 +56,4 @@ def __getattr__(name: str) -> Any:
         from parity.errors import suggest
 
         raise AttributeError(f"module 'parity' has no attribute {name!r}: {suggest(name, __all__)}")
-    if _HOMES[name].startswith(("parity.sweep", "parity.user_code")):
-        import_module("parity.sweep.script").explain_uncaught_mistakes()
     return getattr(import_module(_HOMES[name]), name)

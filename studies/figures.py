@@ -11,9 +11,9 @@ from paper_findings import wide
 
 import parity
 from parity.cli.options import DEFAULT_STORE, StoreAt
-from parity.errors import UserError
 from parity.core.result import Point
 from parity.core.run import Run
+from parity.errors import UserError
 from parity.store.ledger import Ledger
 from parity.store.store import Store
 

@@ -6,8 +6,8 @@ import torch
 from stages import accuracy, recipe_with, stages
 
 import parity
-from parity.diagnostics import summarise
 from parity.core.run import Run
+from parity.diagnostics import summarise
 from parity.tasks.parity_images.data import ParityImages
 from parity.training.allocator import keep_freed_memory
 

@@ -19,19 +19,17 @@ for name in ("RAY_ADDRESS", "MLFLOW_TRACKING_URI", "PARITY_STORE", "PARITY_WEIGH
 @pytest.fixture
 def registries(tmp_path_factory):
     """Lets a test add models and optimizers of its own, and removes them afterwards."""
-    from parity.runs.catalog import MODELS
-    from parity.runs.catalog import OPTIMIZERS
+    from parity.core.registry import REGISTRIES
     from parity.user_code.ownership import location
 
-    before, loaded = (dict(MODELS), dict(OPTIMIZERS)), set(sys.modules)
+    before, loaded = {registry.role: dict(registry.users) for registry in REGISTRIES.values()}, set(sys.modules)
     yield
     # Another test's script may have files of the same names.
     for name in sys.modules.keys() - loaded:
         if (location(sys.modules[name]) or "").startswith(str(tmp_path_factory.getbasetemp())):
             del sys.modules[name]
-    for registry, kept in zip((MODELS, OPTIMIZERS), before, strict=True):
-        registry.clear()
-        registry.update(kept)
+    for role, kept in before.items():
+        REGISTRIES[role].users = kept
 
 
 @pytest.fixture

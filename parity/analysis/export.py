@@ -8,10 +8,10 @@ from typing import Any
 
 import msgspec
 
+from parity.core.output import replacing
+from parity.core.registry import built_in_settings
 from parity.errors import UserError
 from parity.printable import LONGEST_LINE, printable
-from parity.analysis.output import replacing
-from parity.runs.catalog import MODELS
 from parity.store.ledger import Record
 from parity.sweep.ranking import images_needed
 
@@ -37,7 +37,7 @@ def columns(records: list[Record]) -> Columns:
         "name": [record.name for record in records],
         "state": [result.state for result in results],
     }
-    built_in = ["model", *(name for model in MODELS.values() for name in model.settings)]
+    built_in = built_in_settings()
     settings = _spread([record.settings for record in records], built_in)
     tail: Columns = {
         name: [final and getattr(final, name) for final in finals]

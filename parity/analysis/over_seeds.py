@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from parity.errors import UserError, suggest
 from parity.analysis import export
 from parity.analysis.phrases import percent
-from parity.runs.catalog import MODELS
 from parity.core.code import NAMED_BY
 from parity.core.names import find_name
+from parity.core.registry import MODELS
 from parity.core.settings import show
+from parity.errors import UserError, suggest
 from parity.store.ledger import Record
 
 MISSING = "–"

@@ -15,10 +15,10 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from PIL import Image
 
+from parity.core.output import replacing
+from parity.core.version import code_version
 from parity.errors import UserError
 from parity.printable import printable
-from parity.analysis.output import replacing
-from parity.core.version import code_version
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers.
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")

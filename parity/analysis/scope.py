@@ -1,15 +1,14 @@
 """The records that `status` and `export` speak of."""
 
-from parity.errors import UserError
-from parity.runs.catalog import DESCENT
-from parity.runs.catalog import IMAGES
-from parity.runs.catalog import MODELS
-from parity.runs.catalog import OPTIMIZERS
 from parity.core.names import find_name
+from parity.core.registry import REGISTRIES, implied_settings, known_specs
 from parity.core.result import Result
 from parity.core.settings import Setting, Value, choice, setting_like
+from parity.core.specs import Specs
+from parity.errors import UserError
 from parity.store.ledger import Ledger, Record
-from parity.sweep.declaration import Axes, Sweep, by_setting, find_setting
+from parity.sweep.declaration import Sweep
+from parity.sweep.expansion import Axes, by_setting, every_setting, find_setting
 from parity.sweep.matching import matching_values
 from parity.sweep.selection import Selection
 
@@ -37,39 +36,43 @@ def records_in_scope(ledger: Ledger, sweep: Sweep | str | None, selection: Selec
 def _filtered(records: list[Record], where: Axes) -> list[Record]:
     if not (records and where):
         return records
-    names = sorted({name for record in records for name in record.settings})
-    axes = by_setting(where, lambda typed: find_name(typed, names) or find_setting(typed, MODELS.values()))
-    for name, values in axes.items():
+    parts = [known_specs(record.settings) for record in records]
+    implied = {specs: implied_settings(record.settings) for specs, record in zip(parts, records, strict=True)}
+    names = sorted({name for record in records for name in record.settings}.union(*implied.values()))
+    rows = list(zip(parts, records, strict=True))
+    for name, values in by_setting(
+        where, lambda typed: find_name(typed, names) or find_setting(typed, every_setting())
+    ).items():
+        found = [record.settings.get(name, implied[specs].get(name)) for specs, record in rows]
         # The type is part of a key because True equals 1, and an edit may have changed a setting's type.
-        keys = [(r.settings["model"], type(r.settings.get(name)), r.settings.get(name)) for r in records]
-        held: dict[tuple[str, type], list[Value]] = {}
-        for model, kind, value in dict.fromkeys(keys):
+        keys = [(specs, type(value), value) for (specs, _), value in zip(rows, found, strict=True)]
+        held: dict[tuple[Specs, type], list[Value]] = {}
+        for specs, kind, value in dict.fromkeys(keys):
             if value is not None:
-                held.setdefault((model, kind), []).append(value)
+                held.setdefault((specs, kind), []).append(value)
         readers = _readers(name, held)
         present: dict[Setting, list[Value]] = {}
         for group, setting in readers.items():
             present.setdefault(setting, []).extend(held[group])
         kept = matching_values(name, values, present)
         wanted = {(*group, value) for group, setting in readers.items() for value in kept[setting]}
-        records = [record for record, key in zip(records, keys, strict=True) if key in wanted]
-    return records
+        rows = [row for row, key in zip(rows, keys, strict=True) if key in wanted]
+    return [record for _, record in rows]
 
 
-def _readers(name: str, held: dict[tuple[str, type], list[Value]]) -> dict[tuple[str, type], Setting]:
-    """Returns the setting that reads typed values, for each model and type of value in the ledger.
+def _readers(name: str, held: dict[tuple[Specs, type], list[Value]]) -> dict[tuple[Specs, type], Setting]:
+    """Returns the setting that reads typed values, for each combination of parts and type of value in the ledger.
 
-    A user's model, optimizer or setting is known here only by what the ledger holds.
+    A user's part or setting is known here only by what the ledger holds.
     """
-    if name in ("model", "optimizer"):
-        used = {str(value) for values in held.values() for value in values}
-        known = used | set(MODELS if name == "model" else OPTIMIZERS)
+    if name in REGISTRIES:
+        known = {str(value) for values in held.values() for value in values}.union(REGISTRIES[name])
         return dict.fromkeys(held, Setting(name, choice(sorted(known)), None))
-    common = {setting.name: setting for setting in DESCENT + IMAGES}
     readers = {}
-    for (model, kind), values in held.items():
-        settings = MODELS[model].settings if model in MODELS and not MODELS[model].code else common
+    for (specs, kind), values in held.items():
         # In place of the unknown default: the text with the most commas, or else the smallest number.
         example = min(values, key=lambda value: -value.count(",") if isinstance(value, str) else abs(value))
-        readers[model, kind] = settings.get(name) or setting_like(name, example)
+        setting = specs.settings.get(name)
+        # A user's setting may have taken the name of a built-in one, and then holds values that this one can't.
+        readers[specs, kind] = setting if setting and all(map(setting.takes, values)) else setting_like(name, example)
     return readers

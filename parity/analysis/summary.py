@@ -6,8 +6,6 @@ import statistics
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 
-from parity.runs.catalog import MODELS
-from parity.runs.catalog import PARITY
 from parity.core.result import STATES
 from parity.store.ledger import Ledger, Record
 from parity.sweep.ranking import REPEATS, best, merit
@@ -17,12 +15,6 @@ from parity.sweep.versions import codes, with_parent
 def counts(records: list[Record]) -> dict[str, int]:
     found = Counter(record.result.state for record in records)
     return {state: found[state] for state in STATES}
-
-
-def task_label(record: Record) -> str:
-    # A user's model is in the catalog only while its script is loaded, and always has the parity task.
-    model = MODELS.get(record.settings["model"])
-    return (model.task if model else PARITY).label(record.settings)
 
 
 def best_runs(records: list[Record], count: int) -> list[Record]:

@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from parity.analysis.phrases import plural
 from parity.cli.lookup import empty_store, read_ledger, select_records, select_runs
 from parity.cli.options import (
     DEFAULT_STORE,
@@ -25,7 +26,6 @@ from parity.cli.options import (
 )
 from parity.cli.terminal import say
 from parity.errors import StoreError, UserError
-from parity.analysis.phrases import plural
 
 app = typer.Typer(
     help="Resumable sweeps of the image parity task, on Ray Tune, MLflow and Optuna.",
@@ -144,8 +144,8 @@ def status(
     as_json: AsJson = False,
 ) -> None:
     """Count runs by state, and list the best. Works while a sweep runs."""
-    from parity.cli import leaderboard
     from parity.analysis import export, summary
+    from parity.cli import leaderboard
 
     ledger = read_ledger(store)
     title, records = select_records(ledger, name, overrides, where, sample, current)
@@ -187,8 +187,8 @@ def export(
     current: Current = False,
 ) -> None:
     """Write one row per run, as .csv, .parquet or .json."""
-    from parity.cli import leaderboard
     from parity.analysis import export
+    from parity.cli import leaderboard
 
     if out.suffix.lower() == ".tex":
         raise UserError("an export is .csv, .parquet or .json: `parity table` writes LaTeX, averaged over seeds")
@@ -232,8 +232,8 @@ def dataset(
     patch_size: Annotated[int, typer.Option(help="The side of a patch, from 1 to 6.")] = 3,
 ) -> None:
     """Write parity images, as .npz arrays or a .png sheet."""
-    from parity.tasks.parity_images.files import write_dataset
     from parity.sweep.declaration import Sweep, grid
+    from parity.tasks.parity_images.files import write_dataset
 
     [run] = Sweep("dataset", grid(seed=seed, pre_attention=pre_attention, patch_size=patch_size, encoding="raw")).runs()
     write_dataset(run, count, out)

@@ -37,7 +37,7 @@ def diagnose(
     """Write a page on why a run did or didn't learn. Trains it again if its weights weren't kept."""
     from parity.analysis import pages
     from parity.analysis.diagnosis.subject import run_of
-    from parity.analysis.output import check_writable
+    from parity.core.output import check_writable
 
     pages.check_page_name(out)
     check_writable(out)
@@ -71,8 +71,8 @@ def diagnose(
 def _train_again(run: "Run", record: "Record", engine: "Engine") -> "Weights":
     from rich.progress import Progress
 
-    from parity.cli import display
     from parity.analysis.diagnosis import subject, weights
+    from parity.cli import display
     from parity.sweep import forecast
 
     subject.check_optimizer(record)

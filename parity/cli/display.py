@@ -11,12 +11,12 @@ from rich import box, filesize
 from rich.console import Console
 from rich.table import Column, Table
 
-from parity.cli.terminal import say
-from parity.printable import printable
 from parity.analysis import phrases
 from parity.analysis.phrases import plural
+from parity.cli.terminal import say
 from parity.core.files import weights_name
 from parity.core.settings import show
+from parity.printable import printable
 from parity.store.ledger import Record
 from parity.store.store import Store, without_secrets
 from parity.sweep.versions import versions

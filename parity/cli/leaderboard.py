@@ -3,13 +3,14 @@
 import sys
 from collections import Counter
 
-from parity.cli.display import percent, table
-from parity.cli.terminal import say
-from parity.printable import printable
 from parity.analysis import summary
 from parity.analysis.phrases import plural
+from parity.cli.display import percent, table
+from parity.cli.terminal import say
 from parity.core.code import NAMED_BY
+from parity.core.registry import task_label
 from parity.core.settings import show
+from parity.printable import printable
 from parity.store.ledger import Ledger, Record
 from parity.sweep.versions import current_code, versions
 
@@ -25,7 +26,7 @@ def summarise(title: str, records: list[Record], ledger: Ledger) -> None:
     groups: dict[str, list[Record]] = {}
     for record in records:
         if record.result.done and not record.link:
-            groups.setdefault(summary.task_label(record), []).append(record)
+            groups.setdefault(task_label(record.settings), []).append(record)
     for label, group in sorted(groups.items(), reverse=True):
         _best(label, group)
     if found := summary.findings(records, ledger):

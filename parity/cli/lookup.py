@@ -29,8 +29,8 @@ def declare(path: str, sweep: object) -> None:
 
 def find_sweep(name: str, ledger: "Ledger | None" = None) -> "Sweep | str":
     """A declared sweep. Given a ledger, a name that is only known there comes back as it is."""
-    from parity.protocol import SWEEPS
     from parity.core.names import find_name
+    from parity.protocol import SWEEPS
     from parity.sweep.script import load_script
 
     if name in _declared:

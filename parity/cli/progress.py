@@ -6,10 +6,9 @@ from contextlib import suppress
 
 from rich import progress as bars
 
-from parity.cli import display
-from parity.cli import leaderboard
-from parity.cli.terminal import say
 from parity.analysis.phrases import plural
+from parity.cli import display, leaderboard
+from parity.cli.terminal import say
 from parity.sweep.driver import Outcome, Progress
 from parity.sweep.forecast import Forecast
 

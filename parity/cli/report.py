@@ -26,7 +26,7 @@ def report(
     mlflow: Annotated[bool, Option(help="Log the page to MLflow.")] = True,
 ) -> None:
     """Write verdicts, tables and figures as one HTML page."""
-    from parity.analysis.output import check_writable
+    from parity.core.output import check_writable
 
     check_writable(out)
     ledger = read_ledger(store)

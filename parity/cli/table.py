@@ -6,12 +6,12 @@ from typing import Annotated
 
 from typer import Option
 
+from parity.analysis.phrases import plural
 from parity.cli.commands import app
 from parity.cli.lookup import empty_store, read_ledger, select_records
 from parity.cli.options import DEFAULT_STORE, Current, OptionalSweep, Overrides, Sample, StoreAt, Where
 from parity.cli.terminal import say
 from parity.errors import UserError
-from parity.analysis.phrases import plural
 
 _COLUMNS_HELP = "Settings and scores. By default, the settings that vary, val_accuracy and beats_chance."
 
@@ -32,11 +32,10 @@ def table(
     current: Current = False,
 ) -> None:
     """Average scores over seeds, as text or LaTeX."""
-    from parity.cli import display
-    from parity.cli import leaderboard
     from parity.analysis import latex
-    from parity.analysis.output import replacing
     from parity.analysis.over_seeds import over_seeds
+    from parity.cli import display, leaderboard
+    from parity.core.output import replacing
 
     if out and out.suffix.lower() != ".tex":
         raise UserError(f"the table is LaTeX, and {out} isn't named so: end its name in .tex, or use `parity export`")

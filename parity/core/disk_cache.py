@@ -16,8 +16,8 @@ from typing import TypeVar
 
 from filelock import FileLock
 
-from parity.errors import UserError
 from parity.core.run import digest
+from parity.errors import UserError
 
 Fact = TypeVar("Fact")
 # Raise this when a change to the fast paths outdates the timings that users have cached.

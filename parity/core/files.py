@@ -24,6 +24,10 @@ def weights_name(run_id: str) -> str:
     return f"weights/{run_id}.pt"
 
 
+def state_name(run_id: str) -> str:
+    return f"weights/{run_id}.state.pt"
+
+
 def checkpoint_name(run_id: str, step: int) -> str:
     return f"checkpoints/{run_id}.{step}.pt"
 

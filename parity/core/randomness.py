@@ -1,8 +1,11 @@
 """The global random generators of torch, NumPy and `random`, as one run sees them."""
 
+import inspect
 import random
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
+from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
 
@@ -39,9 +42,8 @@ class RandomState:
         if self.states:
             write(self.states)
         else:
-            random.seed(self.seed)
-            numpy.random.seed(self.seed % 2**32)
-            for generator in generators:
+            reseed(self.seed)
+            for generator in generators[1:]:
                 generator.manual_seed(self.seed)
         # This is where `numpy.random.default_rng()` takes its seed from, when it is given none.
         entropy.randbits = random.getrandbits
@@ -50,3 +52,50 @@ class RandomState:
         finally:
             self.states, entropy.randbits = read(), fresh_bits
             write(before)
+
+
+def reseed(seed: int, others: Sequence[Any] = ()) -> None:
+    """Seeds the global generators on the CPU, and each of the `others` that `generators_in` has found."""
+    import numpy
+    import torch
+
+    random.seed(seed)
+    numpy.random.seed(seed % 2**32)
+    torch.default_generator.manual_seed(seed)
+    for number, generator in enumerate(others, seed + 1):
+        if isinstance(generator, numpy.random.Generator):
+            generator.bit_generator.state = type(generator.bit_generator)(number).state
+        else:
+            (generator.manual_seed if isinstance(generator, torch.Generator) else generator.seed)(number % 2**32)
+
+
+def generators_in(root: Any, depth: int = 6) -> list[Any]:
+    """Returns the random generators that a dataset or a function keeps for itself, as augmentation libraries do."""
+    import numpy
+    import torch
+
+    kinds = random.Random, numpy.random.Generator, numpy.random.RandomState, torch.Generator
+    found: dict[int, Any] = {}
+    level = [root]
+    for _ in range(depth):
+        found |= {id(each): each for each in level if isinstance(each, kinds)}
+        level = list({id(part): part for each in level for part in _parts(each)}.values())
+    return [each for each in found.values() if not isinstance(each, random.SystemRandom)]
+
+
+def _parts(value: Any) -> Iterable[Any]:
+    if isinstance(value, list | tuple | dict):
+        # A long one holds examples.
+        return () if len(value) > 1000 else value.values() if isinstance(value, dict) else value
+    if isinstance(value, FunctionType):
+        names = value.__code__.co_names
+        return [*inspect.getclosurevars(value).nonlocals.values(), *map(value.__globals__.get, names)]
+    if isinstance(value, MethodType | partial):
+        return (
+            [value.__self__, value.__func__]
+            if isinstance(value, MethodType)
+            else [value.func, value.args, value.keywords]
+        )
+    if isinstance(value, type | ModuleType) or not hasattr(value, "__dict__"):
+        return ()
+    return [*vars(value).values(), *(vars(type(value)).get(name) for name in ("__getitem__", "__call__"))]

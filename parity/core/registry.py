@@ -1,96 +1,135 @@
-"""The registries, and the settings that most models share."""
+"""Every task, model and optimizer by name: the built-in ones, and those that a user's script has declared."""
 
-from dataclasses import replace
-from typing import Any
+import pkgutil
+from collections.abc import Iterator, Mapping
+from functools import cache, cached_property
+from importlib import import_module
+from typing import Any, Generic, TypeVar
 
-from parity.core.run import Model, Optimizer, Run, Settings, Task
-from parity.core.settings import (
-    Setting,
-    Value,
-    choice,
-    flag,
-    half_to_double,
-    integer,
-    positive,
-    tenfold,
-)
+from parity.core.names import find_name
+from parity.core.run import Run
+from parity.core.settings import Setting, Value
+from parity.core.specs import Model, Optimizer, Settings, Spec, Specs, Task, specs_of
+from parity.core.training_settings import ANY_TASK
+from parity.errors import UserError, suggest
 
-SIDE = 14
-
-_OPTIMIZERS = "parity.training.optimizers"
-OPTIMIZERS = {
-    name: Optimizer(
-        name, f"{_OPTIMIZERS}:{kind}", state_size, elementwise=True, general=f"{_OPTIMIZERS}:{kind}.general"
-    )
-    for name, kind, state_size in (
-        ("ranger", "Ranger", 3),
-        ("adam", "Adam", 2),
-        ("sgd", "SGD", 0),
-        ("radam", "RAdam", 2),
-        ("momentum_0.01", "Momentum", 1),
-    )
-}
-MODELS: dict[str, Model] = {}
+Part = TypeVar("Part", bound=Spec)
 
 
-def _train_set(value: Any) -> Value:
-    try:
-        return "unlimited" if str(value).strip().lower() == "unlimited" else integer(2, 10**7)(value)
-    except ValueError as error:
-        raise ValueError(f"{error}, or unlimited") from None
+class Registry(Mapping[str, Part], Generic[Part]):
+    """As a mapping it gives the user's part where one has taken a built-in name."""
+
+    def __init__(self, role: str, package: str) -> None:
+        self.role, self._package = role, package
+        self.users: dict[str, Part] = {}
+        # Reads the setting that names a part.
+        self.setting = Setting(role, self._name, None)
+
+    @cached_property
+    def built_in(self) -> dict[str, Part]:
+        """The specs that the package, or any folder in it, lists as `SPECS`."""
+        package = import_module(self._package)
+        folders = [f"{self._package}.{each.name}" for each in pkgutil.iter_modules(package.__path__) if each.ispkg]
+        homes = [package, *map(import_module, folders)]
+        return {spec.name: spec for home in homes for spec in getattr(home, "SPECS", ())}
+
+    def __getitem__(self, name: str) -> Part:
+        return self.users.get(name) or self.built_in[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.built_in | self.users)
+
+    def __len__(self) -> int:
+        return len(self.built_in | self.users)
+
+    def find(self, value: Any) -> Part:
+        """Returns the part that a name, a decorated function or a spec stands for."""
+        return value if isinstance(value, Spec) else self[str(self.setting.parse(value))]  # type: ignore[return-value]
+
+    def of(self, settings: Settings) -> Part | None:
+        """Returns a stored run's part, or None if that is a user's and its script isn't loaded."""
+        if f"{self.role}_code" in settings:
+            return self.users.get(settings[self.role])
+        return self.built_in.get(task_name(settings) if self.role == "task" else settings.get(self.role, ""))
+
+    def _name(self, value: Any) -> str:
+        if isinstance(value, Spec):
+            return value.name
+        if not callable(value):
+            # A user's Adam comes before the built-in adam only when it is spelt exactly.
+            if (found := find_name(str(value), self)) is None:
+                raise ValueError(suggest(str(value), self))
+            return found
+        # By identity: a user's own class named Ranger must not be taken for ours.
+        if found := next((name for name, spec in self.users.items() if spec.build is value), None):
+            return found
+        if getattr(value, "__name__", None) in self.users:
+            raise ValueError("another of that name has been declared since, so make the grid again")
+        raise ValueError(f"decorate it with @parity.{self.role}")
 
 
-def _eval_images(value: Any) -> int:
-    count = integer(2, 10**6)(value)
-    if count % 2:
-        raise ValueError("it takes an even number, so that both classes are equally common")
-    return count
+TASKS = Registry[Task]("task", "parity.tasks")
+MODELS = Registry[Model]("model", "parity.models")
+OPTIMIZERS = Registry[Optimizer]("optimizer", "parity.training.optimizers")
+REGISTRIES: dict[str, Registry[Any]] = {"task": TASKS, "model": MODELS, "optimizer": OPTIMIZERS}
 
 
-def _others(optimizer: str) -> list[str]:
-    return [optimizer, "ranger", "adam", "sgd"]
-
-
-MODEL = Setting("model", choice(MODELS), "cnn", "The model family")
-SEED = Setting("seed", integer(0, 2**32 - 1), 0, "Chooses the starting weights and the images")
-IMAGES = (
-    Setting("pre_attention", flag, False, "Put each patch in a channel of its own"),
-    Setting("patch_size", integer(1, 6), 3, "The side of a patch; sizes other than 3 are controls"),
-    Setting("encoding", choice(("centered", "raw", "handcrafted")), "centered", "Values of black, grey and white"),
-    Setting("train_set", _train_set, "unlimited", "The size of a fixed training set, or unlimited"),
-    Setting("eval_images", _eval_images, 10_000, "Validation images; a test takes ten times as many"),
-    Setting("always_test", flag, False, "Test the run even if validation shows no sign of learning"),
-    SEED,
-)
-DESCENT = (
-    Setting("optimizer", choice(OPTIMIZERS), "adam", "A built-in optimizer or your own", nearby=_others),
-    Setting("lr", positive, 1e-3, "The learning rate", nearby=tenfold),
-    Setting("batch_size", integer(1, 2**16), 128, "Images in a step", nearby=half_to_double),
-    Setting("train_images", integer(1, 10**12), 1_024_000, "The budget, rounded up to whole batches"),
-    Setting("evals", integer(1, 10_000), 10, "Evaluations, evenly spaced, the last at the end"),
-    Setting("precision", choice(("mixed", "float32")), "mixed", "mixed uses bf16 products on a GPU that has them"),
-)
-
-
-def _parity_label(settings: Settings) -> str:
-    size = settings["patch_size"]
-    task = "The paper's task" if size == 3 else f"Control with patch_size={size}"
-    if share := settings.get("withheld_patches"):
-        task = f"Control with patch_size={size} and withheld_patches={share}"
-    return f"{task}, with pre-attention" if settings["pre_attention"] else task
-
-
-PARITY = Task("parity", "parity.tasks.parity_images.data:ParityImages", _parity_label)
-
-
-def with_defaults(settings: tuple[Setting, ...], **defaults: Value) -> tuple[Setting, ...]:
-    return tuple(replace(setting, default=defaults.get(setting.name, setting.default)) for setting in settings)
-
-
-def add(model: Model) -> None:
-    MODELS[model.name] = model
+def task_name(settings: Settings) -> str:
+    """Returns a stored run's task. Its settings name that only if it isn't the model's usual one."""
+    if "task_code" in settings or settings.get("task") in TASKS.built_in:
+        return str(settings["task"])
+    model = None if "model_code" in settings else MODELS.built_in.get(settings["model"])
+    return (model or Model).task
 
 
 def make_run(settings: Settings) -> Run:
-    """A run from settings that are complete and parsed, as a ledger record's are."""
-    return Run(settings, MODELS[settings["model"]], OPTIMIZERS.get(settings.get("optimizer", "")))
+    """Returns the run with these settings, which must be complete and parsed, as a ledger record's are."""
+    task, model = TASKS.of(settings), MODELS.of(settings)
+    if task is None or model is None:
+        role = "model" if task else "task"
+        raise UserError(f"the {role} {settings.get(role)} is a user's own, and its script isn't loaded")
+    return Run(settings, specs_of(task, model, OPTIMIZERS.of(settings)))
+
+
+def known_specs(settings: Settings) -> Specs:
+    """Returns a stored run's parts as far as the package knows them. Each of a user's stands in with no settings."""
+    task = None if "task_code" in settings else task_name(settings)
+    model, optimizer = (None if f"{role}_code" in settings else settings.get(role) for role in ("model", "optimizer"))
+    return _known_specs(task, model, optimizer)
+
+
+@cache
+def _known_specs(task: str | None, model: str | None, optimizer: str | None) -> Specs:
+    return Specs(
+        TASKS.built_in.get(task or "") or Task("", None, overrides=ANY_TASK, is_users=True),
+        MODELS.built_in.get(model or "") or Model("", None, is_users=True),
+        OPTIMIZERS.built_in.get(optimizer or ""),
+    )
+
+
+def all_settings(settings: Settings) -> Settings:
+    """Returns a stored run's settings with those that its id leaves out: its task, and any that are `implied`."""
+    return settings | {name: value for name, value in implied_settings(settings).items() if name not in settings}
+
+
+def implied_settings(settings: Settings) -> dict[str, Value]:
+    """Returns the values that a stored run has for the settings that it doesn't list. The answer is shared."""
+    return _implied(known_specs(settings))
+
+
+@cache
+def _implied(specs: Specs) -> dict[str, Any]:
+    return {"task": specs.task.name} | {name: each.default for name, each in specs.settings.items() if each.implied}
+
+
+def task_label(settings: Settings) -> str:
+    """Names the problem that a stored run was set. Runs are ranked only against others with the same label."""
+    task = known_specs(settings).task
+    return task.label(settings) if task.label else f"The task {task_name(settings)}"
+
+
+def built_in_settings() -> list[str]:
+    """Returns the name of every setting that some built-in part has."""
+    optimizers = OPTIMIZERS.built_in.values()
+    combinations = [(TASKS.built_in[m.task], m, each) for m in MODELS.built_in.values() for each in optimizers]
+    return list(dict.fromkeys(["task", "model", *(name for each in combinations for name in specs_of(*each).settings)]))

@@ -5,13 +5,14 @@ import numbers
 import os
 import re
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal, InvalidOperation
 from typing import Any
 
+from parity.core.names import caseless, find_name
 from parity.errors import UserError, suggest
 from parity.printable import printable
-from parity.core.names import caseless, find_name
 
 Value = bool | int | float | str
 Parser = Callable[[Any], Value]
@@ -19,8 +20,7 @@ Parser = Callable[[Any], Value]
 
 @dataclass(frozen=True)
 class Setting:
-    """One named choice. A run leaves it empty where it doesn't apply or has no value, and empty
-    settings are no part of a run's id. So a new setting keeps old ids by defaulting to None."""
+    """One named choice. Where it doesn't apply or has no value, it is empty, and no part of a run's id."""
 
     name: str
     parser: Parser
@@ -30,11 +30,23 @@ class Setting:
     needs: tuple[str, Callable[[Any], bool]] | None = None
     # The values that a follow-up may try around a given one: choices, or for floats the ends of a range.
     nearby: Callable[[Any], list[Any]] | None = None
+    # Whether a run's id leaves it out at its default, as it must for a setting that older runs didn't have.
+    implied: bool = False
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Workers get values that are already parsed, so the functions stay behind."""
+        return Setting, (self.name, str, self.default, "", None, None, self.implied)
 
     @property
     def is_text(self) -> bool:
         """Says whether this is a user's setting that takes any text."""
         return self.parser is text
+
+    def takes(self, value: Value) -> bool:
+        """Says whether this is a value that the setting can have."""
+        with suppress(ValueError):
+            return self.parser(value) == value
+        return False
 
     def parse(self, value: object) -> Value:
         try:
@@ -103,6 +115,18 @@ def positive(value: Any) -> float:
     return number
 
 
+def non_negative(value: Any) -> float:
+    if (number := real(value)) < 0:
+        raise ValueError("it takes zero or a number above it, such as 0.01")
+    return number
+
+
+def share(value: Any) -> float:
+    if not 0 < (number := real(value)) < 1:
+        raise ValueError("it takes a share above 0 and below 1, such as 0.25")
+    return number
+
+
 def flag(value: Any) -> bool:
     spelt = str(value).strip().lower()
     if spelt not in ("true", "yes", "on", "1", "false", "no", "off", "0"):
@@ -136,18 +160,12 @@ def setting_like(name: str, default: object) -> Setting:
 
 
 def choice(names: Collection[str]) -> Callable[[Any], str]:
-    """One of `names`, which may be a registry that grows later. A registered function stands for its name."""
+    """Returns a parser of these names."""
 
     def parse(value: Any) -> str:
-        if not callable(value):
-            if (found := find_name(str(value), names)) is None:
-                raise ValueError(suggest(str(value), names))
-            return found
-        for name in names:
-            # By identity: a user's own class named Ranger must not be taken for ours.
-            if isinstance(names, dict) and names[name].build is value:
-                return name
-        raise ValueError("decorate it with @parity.model or @parity.optimizer, under a name of its own")
+        if (found := find_name(str(value), names)) is None:
+            raise ValueError(suggest(str(value), names))
+        return found
 
     return parse
 

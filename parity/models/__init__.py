@@ -1,16 +1,17 @@
-"""Each model as a plain `nn.Module`, built from a run's settings."""
+"""The built-in models, one folder each. Its `__init__.py` holds the settings, and imports no torch."""
 
-from typing import NamedTuple
-
-from torch import Tensor
+from typing import TYPE_CHECKING, NamedTuple
 
 from parity.core.run import Run
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 
 class Fitted(NamedTuple):
     """What a model's `fit` yields for each run."""
 
     run: Run
-    weights: dict[str, Tensor]
+    weights: dict[str, "Tensor"]
     method: str
     summary: dict[str, float]

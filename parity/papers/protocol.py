@@ -1,6 +1,24 @@
 """The papers' experiments, as sweeps."""
 
-from parity.sweep.declaration import Sweep, grid
+from typing import Any
+
+from parity.core.registry import REGISTRIES
+from parity.sweep import declaration
+from parity.sweep.declaration import Grid, Sweep
+from parity.sweep.expansion import as_axis
+
+
+def _built_in(**settings: Any) -> dict[str, Any]:
+    """Returns settings that name the built-in parts, even if a script has since taken their names."""
+    return {
+        name: [REGISTRIES[name].built_in[each] for each in as_axis(name, values)] if name in REGISTRIES else values
+        for name, values in settings.items()
+    }
+
+
+def grid(**settings: Any) -> Grid:
+    return declaration.grid(**_built_in(**settings))
+
 
 LEARNING_RATES = [1e-1, 1e-2, 1e-3, 1e-4, 1e-5, 1e-6]
 OPTIMIZERS = ["ranger", "adam", "sgd"]
@@ -61,7 +79,7 @@ preliminary = Sweep(
         + grid(model="pooled_cnn", conv_layers=2, first_kernels=512, kernels=64, fc_layers=1, fc_units=512)
         + grid(model="handcrafted", init="he")
         + grid(model=["vgg16", "resnet18", "resnet50", "googlenet"], pretrained=[False, True])
-    ).set(optimizer=["ranger", "radam"], lr=LEARNING_RATES, train_set=[100_000, "unlimited"]),
+    ).set(**_built_in(optimizer=["ranger", "radam"]), lr=LEARNING_RATES, train_set=[100_000, "unlimited"]),
 )
 
 # A slice of Experiment 2 on a short budget, beside a control that is known to be learnable.
@@ -71,7 +89,7 @@ demo = Sweep("demo", _short.set(conv_layers=[0, 1, 2]) + _short.set(conv_layers=
 # Ours: a network that learns the task from random weights. studies/search.py and shortlist.py chose it, on seed 100.
 recipe = grid(
     conv_layers=2, kernels=512, pointwise_kernels=32, head="max", init="sparse", init_shift=0.6, fc_units=64
-).set(optimizer="adam", lr=3e-3, batch_size=64, train_images=38_400, evals=6, always_test=True)
+).set(lr=3e-3, batch_size=64, train_images=38_400, evals=6, always_test=True)
 # Each takes one ingredient away, and stops at the evaluation by which the recipe has passed 99% on every seed.
 _ablations = recipe.set(init=["he", "signs", "shifted"]) + recipe.set(head="flatten") + recipe.set(conv_layers=1)
 _shorter = {"train_images": 25_600, "evals": 4, "eval_images": 2_000}

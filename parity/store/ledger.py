@@ -13,9 +13,9 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
 
-from parity.errors import UserError
 from parity.core.result import Result
 from parity.core.run import Run
+from parity.errors import UserError
 from parity.store.lock import has_driver
 from parity.store.record import Link, Record, combine, from_line, substance, to_line
 from parity.store.store import DAMAGED, MissingFile, Store

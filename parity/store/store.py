@@ -16,9 +16,9 @@ from urllib.parse import quote
 import tenacity
 from pyarrow import ArrowException, fs
 
-from parity.errors import StoreError, describe
 from parity.core.disk_cache import cache_subfolder
 from parity.core.run import digest
+from parity.errors import StoreError, describe
 from parity.store.passwords import redact, without_secrets
 
 log = logging.getLogger(__name__)

@@ -7,18 +7,18 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Protocol
 
-from parity.errors import StoreError
-from parity.printable import printable
 from parity.core.files import checkpoint_name, checkpoint_steps
+from parity.core.process_cleanup import cleaning_up
 from parity.core.result import Result
 from parity.core.run import Run, packable
+from parity.errors import StoreError
+from parity.integrations.mlflow import mirroring
+from parity.printable import printable
 from parity.store.ledger import Ledger, Record
 from parity.store.lock import claim
 from parity.store.store import Store
 from parity.sweep import forecast
 from parity.sweep.follow_up import FollowUps
-from parity.core.process_cleanup import cleaning_up
-from parity.integrations.mlflow import mirroring
 from parity.sweep.packing import MOST_DEATHS, Capacity, Job, PackQueue
 from parity.sweep.stopping import Signals, stoppable
 
@@ -30,7 +30,7 @@ _SECONDS_BETWEEN_CHORES = 10.0
 @dataclass(frozen=True)
 class Options:
     tracking_uri: str | None = None
-    follow_up_trials: int = 20
+    follow_up_trials: int | None = None
     checkpoint_seconds: float = 60.0
 
 
@@ -97,7 +97,7 @@ def _train(
     # Ray takes a second to import, which a finished sweep shouldn't wait for.
     from parity.integrations.ray import cluster, downloads, tuning
 
-    with cleaning_up(), cluster.connect(ledger.store) as connection:
+    with cleaning_up(), cluster.connect(ledger.store, todo) as connection:
         signals.listen()
         driver = _Driver(ledger, follow_ups, connection.capacity, view, [signals.check, check_lock])
         if forecast.cluster_address():

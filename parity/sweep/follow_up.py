@@ -6,22 +6,24 @@ from functools import cached_property
 from itertools import count
 from pathlib import Path
 
-from parity.runs.catalog import MODELS
-from parity.runs.catalog import make_run
-from parity.core.run import Run, Settings, digest, without
-from parity.store.ledger import Ledger, Link, Record
+from parity.core.registry import known_specs, make_run
+from parity.core.run import Run, digest, without
+from parity.core.specs import Settings
 from parity.integrations.optuna import database
-from parity.sweep.ranking import REPEATS, best, merit
+from parity.store.ledger import Ledger, Link, Record
+from parity.sweep.expansion import varied
+from parity.sweep.ranking import REPEATS, best, has_learnt, merit
 from parity.sweep.versions import is_current
 
 # Trials suggested at a time. Each wave waits for the one before, so the search never depends on timing.
 _WAVE = 5
+_USUAL_TRIALS = 20
 Family = frozenset[tuple[str, object]]
 
 
 def family(settings: Settings) -> Family:
     """Equal for runs of one architecture, task, budget and version of the user's code, which share a study."""
-    mixes = MODELS[settings["model"]].mixes if settings["model"] in MODELS else ()
+    mixes = known_specs(settings).mixes
     # The built-in optimizers share a study. A user's has its own, so that an edit to it starts a new one.
     own = {"optimizer": settings["optimizer"]} if "optimizer_code" in settings else {}
     return frozenset((without(settings, (*mixes, "batch_size", "seed")) | own).items())
@@ -36,8 +38,10 @@ class _Study:
 
 
 class FollowUps:
-    def __init__(self, ledger: Ledger, sweep: str, runs: list[Run], trials: int) -> None:
-        self.ledger, self.sweep, self.trials = ledger, sweep, trials
+    def __init__(self, ledger: Ledger, sweep: str, runs: list[Run], trials: int | None) -> None:
+        """With `trials` left at None, only runs that have a verdict on chance are followed up."""
+        self.ledger, self.sweep, self.trials = ledger, sweep, _USUAL_TRIALS if trials is None else trials
+        self._was_asked_for = trials is not None
         self._studies: dict[Family, _Study] = {}
         # The runs that each family still waits for: first those of the sweep, later its own trials.
         self._waiting: dict[Family, set[str]] = defaultdict(set)
@@ -45,12 +49,12 @@ class FollowUps:
         self._active: dict[Family, None] = {}
         self._tried: set[str] = set()
         self._members: dict[str, list[str]] = defaultdict(list)
-        if not trials:
+        if not self.trials:
             return
         for record in ledger.records.values():
             if record.link:
                 self._members[record.link.study].append(record.run_id)
-            elif record.result.beats_chance:
+            elif self._is_parent(record):
                 self._study(family(record.settings)).parents.add(record.run_id)
         shared: dict[Family, Family] = {}
         for run in runs:
@@ -58,7 +62,7 @@ class FollowUps:
             if not record.result.done:
                 key = family(run.settings)
                 self._wait_for(shared.setdefault(key, key), run)
-            elif record.result.beats_chance and not record.link:
+            elif self._is_parent(record):
                 self._active[family(run.settings)] = None
 
     def start(self) -> list[Run]:
@@ -72,8 +76,7 @@ class FollowUps:
         record = self.ledger.records[run.id]
         self._waiting[key].remove(run.id)
         self._tried.add(run.id)
-        # Follow-ups don't start follow-ups.
-        if record.result.beats_chance and not record.link:
+        if self._is_parent(record):
             self._study(key).parents.add(run.id)
             self._active[key] = None
         return self._advance(key) if key in self._active and not self._waiting[key] else []
@@ -81,6 +84,11 @@ class FollowUps:
     def run_ids(self) -> list[str]:
         """The runs of the studies that this sweep takes part in."""
         return [member.run_id for key in self._active for member in self._current(self._studies[key])]
+
+    def _is_parent(self, record: Record) -> bool:
+        # Follow-ups don't start follow-ups.
+        wanted = not record.link and (self._was_asked_for or record.result.beats_chance is not None)
+        return wanted and has_learnt(record)
 
     def _study(self, key: Family) -> _Study:
         if key not in self._studies:
@@ -156,7 +164,8 @@ class FollowUps:
             link = member.link
             if link and link.repeats and link.repeats != link.parent_id and link.repeats not in self.ledger.records:
                 for parent in parents:
-                    run = make_run(member.settings | {name: parent.settings[name] for name in ("seed", "always_test")})
+                    own = {"seed": parent.settings["seed"], "always_test": parent.settings.get("always_test", True)}
+                    run = varied(make_run(member.settings), own)
                     if run.id == link.repeats:
                         lost[run.id] = run
         return list(lost.values())
@@ -191,7 +200,4 @@ def _number(record: Record) -> int:
 def _repeats(winner: Record) -> list[Run]:
     """The winner on seeds that nothing has used, and tested whatever validation says."""
     first = 10**6 + int(winner.run_id[:7], 16)
-    return [
-        make_run({**winner.settings, "seed": first + n, "always_test": True}).with_current_code()
-        for n in range(REPEATS)
-    ]
+    return [varied(make_run(winner.settings), {"seed": first + n, "always_test": True}) for n in range(REPEATS)]

@@ -16,10 +16,10 @@ from typing import Any, NamedTuple
 
 import psutil
 
-from parity.errors import UserError
 from parity.core.disk_cache import processor, remembered
 from parity.core.run import Run, packable
 from parity.core.work import WIDTHS, Work, memory_need, most_in_cache, widths_up_to
+from parity.errors import UserError
 from parity.training.tracing import work_of
 
 log = logging.getLogger(__name__)

@@ -4,9 +4,9 @@ import itertools
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
-from parity.errors import UserError
 from parity.core.names import caseless, find_name
 from parity.core.settings import Setting, Value, show
+from parity.errors import UserError
 from parity.sweep.typed import each_value
 
 _MOST_LISTED = 12

@@ -1,15 +1,14 @@
 """Loads the sweep that a user's script declares, and says where in the script a mistake lies."""
 
-import functools
 import linecache
 import sys
 import traceback
 from collections.abc import Callable
 from pathlib import Path
-from types import ModuleType, TracebackType
+from types import ModuleType
 
-from parity.errors import UserError, describe
 from parity.core.randomness import RandomState
+from parity.errors import UserError, describe
 from parity.sweep.declaration import Sweep
 from parity.user_code import draws
 from parity.user_code.ownership import is_users, location, place_of
@@ -87,17 +86,3 @@ def refuse_while_loading() -> None:
     """For `parity.main`, which would otherwise take over whichever command is loading the script."""
     if _is_running(load_script):
         raise UserError(f"parity.main runs whenever the script is loaded: {_GUARD}")
-
-
-@functools.cache
-def explain_uncaught_mistakes() -> None:
-    """Under `python script.py`, a mistake in a declaration is raised before `parity.main` can put it in a line."""
-    usual = sys.excepthook
-
-    def hook(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
-        if not isinstance(error, UserError) or hasattr(sys, "ps1") or sys.flags.inspect:
-            return usual(kind, error, trace)
-        print(f"Error: {place_of(error)}{error}", file=sys.stderr)
-        sys.exit(2)
-
-    sys.excepthook = hook

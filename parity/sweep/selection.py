@@ -1,13 +1,14 @@
 """Which runs a command means: a sweep, and the options `--set`, `--where` and `--sample`."""
 
 from collections import Counter, deque
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from parity.errors import UserError
 from parity.core.run import Run, digest
-from parity.sweep.declaration import Axes, Sweep
+from parity.errors import UserError
+from parity.sweep.declaration import Choices, Sweep
+from parity.sweep.expansion import Axes, as_axis
 from parity.sweep.typed import Typed
 
 # Each pick of a sample is the best of this many candidates.
@@ -21,7 +22,7 @@ class Selection:
     sample: int | None = None
 
     @staticmethod
-    def parse(overrides: Sequence[str], where: Sequence[str], sample: int | None) -> "Selection":
+    def parse(overrides: Choices, where: Choices, sample: int | None) -> "Selection":
         if sample is not None and sample < 1:
             raise UserError(f"--sample takes at least 1 architecture, not {sample}")
         return Selection(_assignments("--set", overrides), _assignments("--where", where), sample)
@@ -34,10 +35,12 @@ class Selection:
         return [run for run in runs if run.architecture in kept]
 
 
-def _assignments(option: str, words: Sequence[str]) -> Axes:
+def _assignments(option: str, words: Choices) -> Axes:
     """Reads name=a,b,c. A setting that is named twice gets the values of both."""
+    if isinstance(words, Mapping):
+        return {name: as_axis(name, values) for name, values in words.items()}
     axes: dict[str, list[Typed]] = {}
-    for word in words:
+    for word in [words] if isinstance(words, str) else words:
         name, equals, text = (part.strip() for part in word.partition("="))
         if not (name and equals and text.strip(", ")):
             raise UserError(f"{option} takes a setting and its values, as in kernels=8,16, not {word!r}")

@@ -12,9 +12,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from parity.errors import UserError
 from parity.core.names import caseless
 from parity.core.settings import Setting, read_number
+from parity.errors import UserError
 
 MAX_RUNS = 2_000_000
 _QUOTES = {"'": "'", '"': '"', "\u2018": "\u2019", "\u201c": "\u201d"}

@@ -1,13 +1,12 @@
-"""Tells runs of a user's model or optimizer from those of its other versions, which have the same names."""
+"""Tells runs of a user's task, model or optimizer from those of its other versions, which have the same names."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 
-from parity.runs.catalog import MODELS
-from parity.runs.catalog import OPTIMIZERS
-from parity.runs.catalog import make_run
 from parity.core.code import NAMED_BY
-from parity.core.run import Settings
+from parity.core.registry import MODELS, OPTIMIZERS, REGISTRIES, TASKS, known_specs
+from parity.core.run import Run, without
+from parity.core.specs import Settings, specs_of
 from parity.store.ledger import Record
 
 
@@ -21,13 +20,33 @@ def versions(records: Iterable[Record]) -> dict[tuple[str, str], Counter[str]]:
     return found
 
 
+def edited(records: Iterable[Record]) -> set[tuple[str, str]]:
+    """Returns the kind and name of each part of which these runs hold more than one version.
+
+    One version may have several hashes, since the files or the data that it reads can depend on a run's settings.
+    """
+    hashes: dict[tuple[tuple[str, str], object], set[str]] = defaultdict(set)
+    for record in records:
+        for setting, code in codes(record):
+            part = NAMED_BY[setting], record.settings[NAMED_BY[setting]]
+            hashes[part, None].add(code.partition("+")[0])
+            hashes[part, frozenset(without(record.settings, NAMED_BY).items())].add(code)
+    return {part for (part, _), found in hashes.items() if len(found) > 1}
+
+
 def current_code(kind: str, settings: Settings) -> str | None:
     """Returns the hash that a run with these settings would get now, or None unless a loaded script defines it."""
-    part = (MODELS if kind == "model" else OPTIMIZERS).get(settings[kind])
+    part = REGISTRIES[kind].of(settings)
     if not (part and part.code):
         return None
-    # An optimizer's hash doesn't depend on the model, which may come from another script.
-    return part.code.version(make_run(settings if settings["model"] in MODELS else settings | {"model": "cnn"}))
+    # Its other parts may come from a script that isn't loaded. Only a model's hash depends on one, which is its task.
+    known = known_specs(settings)
+    task, model = TASKS.of(settings), MODELS.of(settings)
+    if kind == "model" and task is None:
+        return None
+    run = Run(settings, specs_of(task or known.task, model or known.model, OPTIMIZERS.of(settings)))
+    # A setting that the script has gained since makes it another run in any case.
+    return part.code.version(run) if all(setting.name in settings for setting in part.own) else ""
 
 
 def codes(record: Record) -> set[tuple[str, str]]:

@@ -8,9 +8,10 @@ from typing import Any
 
 import torch
 
-from parity.errors import StoreError, describe
-from parity.core.files import Files, checkpoint_name, checkpoint_steps, weights_name
+from parity.core.files import Files, checkpoint_name, checkpoint_steps, state_name, weights_name
 from parity.core.run import Run
+from parity.errors import StoreError, describe
+from parity.training.stepper import Weights
 
 log = logging.getLogger(__name__)
 
@@ -67,8 +68,21 @@ class Checkpoints:
             except Exception as error:
                 raise Doubtful(describe(error)[:200]) from error
 
-    def keep_weights(self, run: Run, weights: dict[str, torch.Tensor]) -> None:
-        self._write(weights_name(run.id), weights)
+    def keep_weights(self, run: Run, weights: Weights) -> None:
+        """Writes a `state_dict`, and beside it whatever else a user's module held, if that can be saved."""
+        if weights.state and not weights.state["problems"]:
+            self._write(state_name(run.id), weights.state)
+        self._write(weights_name(run.id), weights.state_dict)
+
+    def kept_weights(self, run_id: str) -> Weights | None:
+        """Returns None if the store has none, or if they are damaged."""
+        names = self.files.names("weights")
+        try:
+            state = self.read(state_name(run_id)) if state_name(run_id) in names else None
+            return Weights(self.read(weights_name(run_id)), state) if weights_name(run_id) in names else None
+        except Doubtful as reason:
+            log.warning("The weights of run %s are damaged: %s", run_id, reason)
+            return None
 
     def _write(self, name: str, value: object) -> None:
         torch.serialization.set_crc32_options(True)

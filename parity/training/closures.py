@@ -2,58 +2,63 @@
 
 import inspect
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from parity.core.run import Run
 from parity.errors import UserError
+from parity.training.adjustments import Adjustments, make_optimizer
 
 
 class Stepping:
     """An optimizer, its scheduler if it has one, and what has been learnt of how it uses a closure.
 
-    Gradients are computed before each step, since SAM and its like expect them. LBFGS and most others instead begin by
-    calling their closure, and that call is answered with the loss in hand, so that nothing is computed twice.
+    Gradients are computed before each step, and only an optimizer that needs a closure gets one. SAM and its like
+    expect both. LBFGS begins by calling its closure, and that call is answered with the loss in hand.
     """
 
-    def __init__(self, built: Any, parameters: list[Tensor]) -> None:
-        pair: Any = built if isinstance(built, tuple) and len(built) == 2 else (built, None)
-        self.optimizer, self.scheduler = pair
-        self.parameters = parameters
-        if not hasattr(self.optimizer, "step"):
-            raise UserError(f"it must return a torch optimizer, but returns {type(self.optimizer).__name__}")
+    def __init__(self, build: Callable[..., Any], parameters: list[Any], run: Run, needs_closure: bool) -> None:
+        self.optimizer, self.scheduler = make_optimizer(build, list(parameters), run)
+        self.parameters, self.adjustments = parameters, Adjustments(run)
         if inspect.unwrap(self.optimizer.step) is inspect.unwrap(torch.optim.Optimizer.step):
             raise UserError("it has no method `step` of its own")
         arguments = inspect.signature(self.optimizer.step).parameters
         # The conventions of timm and of pytorch_optimizer, for optimizers that differentiate the gradient.
         self.create_graph = bool(getattr(self.optimizer, "is_second_order", False)) or "hessian" in arguments
-        self._takes_closure = "closure" in arguments or any(a.kind is a.VAR_POSITIONAL for a in arguments.values())
+        self._takes_closure = needs_closure or "closure" in _required(self.optimizer.step)
         self._by_name = "closure" in arguments and arguments["closure"].kind is inspect.Parameter.KEYWORD_ONLY
         # Whether it moves the weights before it first calls its closure. None until that has been seen.
         self._moves_first: bool | None = None
-        self.zero_grad()
+        if self.scheduler is not None and (required := _required(self.scheduler.step)):
+            raise UserError(
+                f"a scheduler is stepped after each batch with no arguments, and {type(self.scheduler).__name__} needs "
+                f"`{required[0]}`: use one of torch's that goes by the step, or the settings schedule and warmup"
+            )
 
     def set_mode(self, training: bool) -> None:
         """Schedule-free optimizers keep one set of weights for training and another for evaluation."""
         if callable(switch := getattr(self.optimizer, "train" if training else "eval", None)):
             switch()
 
-    def step(self, backward: Callable[[bool], Tensor]) -> Tensor:
-        """`backward(create_graph)` computes the loss and its gradients. Returns the loss from before the step."""
-        loss = backward(self.create_graph)
-        if not self._takes_closure:
-            self.optimizer.step()
-        elif self._by_name:
-            self.optimizer.step(closure=self._closure(backward, loss))
-        else:
-            self.optimizer.step(self._closure(backward, loss))
-        if isinstance(self.scheduler, torch.optim.lr_scheduler.ReduceLROnPlateau):
-            raise UserError("a scheduler is stepped after each batch with no metric, which ReduceLROnPlateau needs")
+    def step(self, number: int, gradients: Callable[[bool], Tensor]) -> Tensor:
+        """`gradients(create_graph)` computes the loss and its gradients. Returns the loss from before the step."""
+
+        def backward(create_graph: bool) -> Tensor:
+            self.zero_grad()
+            loss = gradients(create_graph)
+            self.adjustments.clip(self.parameters)
+            return loss
+
+        loss, take = backward(self.create_graph), self.optimizer.step
+        if self._takes_closure:
+            closure = self._closure(backward, loss)
+            take = partial(take, closure=closure) if self._by_name else partial(take, closure)
+        self.adjustments.step(self.optimizer, number, take)
         if self.scheduler is not None:
             self.scheduler.step()
-        # Now and not before the next step, so that a checkpoint needn't hold gradients.
-        self.zero_grad()
         return loss.detach()
 
     def zero_grad(self) -> None:
@@ -75,7 +80,6 @@ class Stepping:
                 self._moves_first = marks != self._marks() or not all(map(torch.equal, before, self.parameters))
                 if not self._moves_first:
                     return loss
-            self.zero_grad()
             with torch.enable_grad():
                 return backward(self.create_graph)
 
@@ -84,3 +88,8 @@ class Stepping:
     def _marks(self) -> list[tuple[int, int | None]]:
         """Returns counters that change when a weight or its gradient is written, unless that is through `.data`."""
         return [(each._version, None if each.grad is None else each.grad._version) for each in self.parameters]
+
+
+def _required(function: Callable[..., Any]) -> list[str]:
+    arguments = inspect.signature(function).parameters.values()
+    return [each.name for each in arguments if each.default is each.empty and "VAR" not in each.kind.name]

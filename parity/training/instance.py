@@ -8,12 +8,14 @@ from typing import Any
 import torch
 from torch import nn
 
-from parity.errors import UserError
 from parity.core.code import Program
 from parity.core.randomness import RandomState
-from parity.core.run import Run, load
-from parity.tasks import Data
+from parity.core.run import Run
+from parity.core.specs import load
+from parity.errors import UserError
+from parity.tasks import batches
 from parity.tasks.counters import key
+from parity.tasks.source import Source
 from parity.training.engine import Engine
 
 _CPU = torch.device("cpu")
@@ -34,11 +36,11 @@ class Instance:
         if not isinstance(self.module, nn.Module):
             raise UserError(f"the model {run.model} returned {type(self.module).__name__}, not a torch.nn.Module")
         if any(map(nn.parameter.is_lazy, _tensors(self.module))):
-            inputs = data_of(run, _CPU).train(0, run.batch_size)[0].to(input_dtype(self.module))
+            inputs = fitted(Source(run, _CPU).draw("train", 0, run.batch_size)[0], input_dtype(self.module))
             # A first call gives lazy layers their sizes. In evaluation mode it moves no running statistics.
             with self.active(), torch.no_grad():
                 self.module.eval()
-                self.module(inputs)
+                batches.caller(self.module, inputs)(inputs)
 
     def function(self, role: str) -> Any:
         """Returns the user's function for the "model" or the "optimizer", or None if that is built in."""
@@ -69,6 +71,11 @@ def input_dtype(module: nn.Module) -> torch.dtype:
     return kinds.pop() if len(kinds) == 1 else torch.float32
 
 
+def fitted(inputs: Any, dtype: torch.dtype) -> Any:
+    """Returns a copy of some inputs with their floats in `dtype`. A model may change its inputs in place."""
+    return batches.each(lambda part: part.to(dtype if part.is_floating_point() else part.dtype, copy=True), inputs)
+
+
 def _tensors(module: nn.Module) -> Iterator[torch.Tensor]:
     return chain(module.parameters(), module.buffers())
 
@@ -82,14 +89,3 @@ def instances(runs: list[Run], device: torch.device) -> list[Instance]:
     shared = {run.seed: run for run in runs if not run.shipment}
     by_seed = {seed: Instance(run, device) for seed, run in shared.items()}
     return [Instance(run, device) if run.shipment else by_seed[run.seed] for run in runs]
-
-
-def data_of(run: Run, device: torch.device) -> Data:
-    return load(run.task_spec.data)(run, device)
-
-
-def check_outputs(outputs: object, batch: int, data: Data) -> None:
-    if not isinstance(outputs, torch.Tensor):
-        raise UserError(f"the model must return one tensor of logits, but returns a {type(outputs).__name__}")
-    if outputs.shape != (batch, data.outputs):
-        raise UserError(f"the model must return shape (batch, {data.outputs}), but returns {tuple(outputs.shape)}")

@@ -1,19 +1,17 @@
 """Runs of one architecture taking their steps together."""
 
 import math
-from collections.abc import Callable
 from functools import partial
 
-import torch
 from torch import Tensor
 
 from parity.core.result import Point
 from parity.core.run import Run
-from parity.tasks import Batch, Data
+from parity.tasks.source import Source
 from parity.training.engine import Engine
 from parity.training.fused.stepper import FusedStepper, fusable_layers
-from parity.training.instance import data_of, instances
-from parity.training.member import Member, score
+from parity.training.instance import instances
+from parity.training.member import Member
 from parity.training.plain import PlainStepper
 from parity.training.stepper import Snapshot, Stepper, Weights
 
@@ -26,24 +24,19 @@ class Pack:
     def __init__(self, runs: list[Run], engine: Engine) -> None:
         """Starts each run from its first weights."""
         self.run, self.engine, self.step = runs[0], engine, 0
-        self.streams = {stream: data_of(run, engine.device) for stream, run in {r.stream: r for r in runs}.items()}
-        self.data = self.streams[self.run.stream]
-        self._stream_of = torch.tensor([list(self.streams).index(run.stream) for run in runs], device=engine.device)
-        built = instances(runs, engine.device)
-        parts, *others = (fusable_layers(instance, self.data, engine) for instance in dict.fromkeys(built))
+        self.members = [Member(run, Source(run, engine.device)) for run in runs]
+        built, sources = instances(runs, engine.device), [member.source for member in self.members]
+        distinct = dict(zip(built, sources, strict=True))
+        parts, *others = (fusable_layers(instance, source, engine) for instance, source in distinct.items())
         if any(other != parts for other in others):
             raise Unlike
         self.stepper: Stepper = (
-            FusedStepper(runs, built, parts, self.data, engine)
-            if parts
-            else PlainStepper(runs, built, self.data, engine)
+            FusedStepper(built, sources, parts, engine) if parts else PlainStepper(built, sources, engine)
         )
-        self.members = [Member(run) for run in runs]
 
     def steps(self, count: int) -> Tensor:
         """Takes `count` steps without waiting for the device. Returns their losses, by step and member."""
-        size = self.run.batch_size
-        losses = self.stepper.steps(*self._batch(lambda data: data.train(self.step * size, count * size)), self.step)
+        losses = self.stepper.steps(self.step, count)
         self.step += count
         return losses
 
@@ -58,10 +51,8 @@ class Pack:
                 member.loss_sum += loss
 
     def evaluate(self) -> None:
-        size, images = self.data.validation_size, self.step * self.run.batch_size
-        with self.stepper.predicting() as predict:
-            scores = score(predict, self.data, self.run, size, lambda *at: self._batch(lambda d: d.validation(*at)))
-        for number, (member, validation) in enumerate(zip(self.members, scores, strict=True)):
+        images = self.step * self.run.batch_size
+        for number, (member, validation) in enumerate(zip(self.members, self.stepper.validate(), strict=True)):
             if member.diverged:
                 continue
             if not math.isfinite(validation.loss):
@@ -92,6 +83,7 @@ class Pack:
             "curve": [tuple(point) for point in member.result.curve],
             "seconds": member.result.seconds,
             "loss_sum": member.loss_sum,
+            "learnt": member.result.learnt,
             "best": member.best and (tuple(member.best[0]), *member.best[1]),
         }
 
@@ -101,15 +93,9 @@ class Pack:
         self.stepper.restore(number, snapshot)
         member.result.curve = [Point(*point) for point in snapshot["curve"]]
         member.result.seconds, member.loss_sum = snapshot["seconds"], snapshot["loss_sum"]
+        member.result.learnt = snapshot.get("learnt")
         member.best = snapshot["best"] and (Point(*snapshot["best"][0]), Weights(*snapshot["best"][1:]))
 
     def _diverge(self, member: Member, step: int) -> None:
         # Its state stays "running" until it has been tested, since a report may go out at any moment.
         member.result.diverged_at = step * self.run.batch_size
-
-    def _batch(self, draw: Callable[[Data], Batch]) -> Batch:
-        if len(self.streams) == 1:
-            inputs, targets = draw(self.data)
-            return inputs[None], targets[None]
-        all_inputs, all_targets = zip(*map(draw, self.streams.values()), strict=True)
-        return torch.stack(all_inputs)[self._stream_of], torch.stack(all_targets)[self._stream_of]

@@ -1,7 +1,7 @@
 """The plain way to step a pack: each module on its own, through autograd."""
 
 import copy
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from functools import partial
 from typing import Any
@@ -10,45 +10,54 @@ import torch
 from torch import Tensor, nn
 
 from parity.compute.products import fastest_engine
-from parity.core.run import Run, load
-from parity.tasks import Data
+from parity.core.run import Run
+from parity.core.specs import load
+from parity.tasks import batches
 from parity.tasks.counters import key
+from parity.tasks.source import Source
 from parity.training.closures import Stepping
 from parity.training.engine import Engine
-from parity.training.instance import Instance, check_outputs, input_dtype
+from parity.training.instance import Instance, fitted, input_dtype
+from parity.training.scoring import Score, score_alone
 from parity.training.state import Inventory, Unsavable
-from parity.training.stepper import Network, Predict, Snapshot, Weights
+from parity.training.stepper import Network, Snapshot, Weights
 
 
 class Loop:
     """The training loop of one built-in run."""
 
-    def __init__(self, run: Run, instance: Instance, data: Data, engine: Engine) -> None:
-        self.run, self.instance, self.module, self.data, self.engine = run, instance, instance.module, data, engine
+    def __init__(self, instance: Instance, source: Source, engine: Engine) -> None:
+        self.run = run = source.run
+        self.instance, self.module, self.source, self.engine = instance, instance.module, source, engine
         self._compute, self._noise = engine.products(run), key("noise", run.seed)
         with instance.active():
             instance.move_to(engine)
-            parameters = list(self.module.parameters())
-            self.stepping = Stepping(self._optimizer(list(parameters)), parameters)
+            self.stepping = Stepping(
+                self._optimizer(),
+                list(self.module.parameters()),
+                run,
+                bool(run.shipment and run.shipment.needs_closure),
+            )
         self._dtype = input_dtype(self.module)
+        self._call: Callable[[Any], Any] | None = None
         # In a list, so that a user's run saves it along with everything else.
         self._training: list[bool | None] = [None]
 
-    def steps(self, inputs: Tensor, targets: Tensor, first: int) -> Tensor:
-        batches = zip(inputs.split(self.run.batch_size), targets.split(self.run.batch_size), strict=True)
-        losses = []
-        with self.instance.active(), torch.enable_grad():
+    def steps(self, first: int, count: int) -> Tensor:
+        steps, losses = self.source.steps(first, count), []
+        with self.source.active(), self.instance.active(), torch.enable_grad():
             self._set_mode(True)
-            for step, batch in enumerate(batches, first):
+            for step, batch in enumerate(steps, first):
                 self._reseed(step)
-                losses.append(self.stepping.step(partial(self._backward, *batch)))
+                losses.append(self.stepping.step(step, partial(self._backward, *batch)))
         return torch.stack(losses)
 
-    def predict(self, inputs: Tensor) -> Tensor:
-        """Returns the outputs for one batch. The module must be active, and in evaluation mode."""
-        self._reseed(-1)
-        with torch.no_grad(), fastest_engine(self.module, self.engine.device):
-            return self._forward(inputs)
+    def score(self, weights: Weights | None, source: Source, split: str, count: int | None = None) -> Score:
+        """Scores the network with other weights, which it then keeps, or as it is now."""
+        with self.evaluating(), torch.no_grad():
+            if weights:
+                self.load(weights)
+            return score_alone(self._predict, source, split, count)
 
     @contextmanager
     def evaluating(self) -> Iterator[None]:
@@ -73,19 +82,13 @@ class Loop:
         self.stepping.optimizer.load_state_dict(snapshot["optimizer"])
 
     @contextmanager
-    def predicting(self, weights: Weights) -> Iterator[Predict]:
-        with self.evaluating():
-            self.load(weights)
-            yield lambda inputs: self.predict(inputs[0])[None]
-
-    @contextmanager
     def as_module(self, last: Weights) -> Iterator[nn.Module]:
         with self.evaluating():
             yield self.module
 
-    def _optimizer(self, parameters: list[nn.Parameter]) -> object:
+    def _optimizer(self) -> Callable[..., Any]:
         assert self.run.optimizer_spec is not None
-        return load(self.run.optimizer_spec.build)(parameters, self.run.lr)
+        return load(self.run.optimizer_spec.build)
 
     def _reseed(self, step: int) -> None:
         """Makes dropout a function of the seed and the step, so that a checkpoint needs no random state."""
@@ -99,32 +102,40 @@ class Loop:
             self.module.train() if training else self.module.eval()
             self.stepping.set_mode(training)
 
-    def _backward(self, inputs: Tensor, targets: Tensor, create_graph: bool) -> Tensor:
+    def _backward(self, inputs: Any, targets: Tensor, create_graph: bool) -> Tensor:
         with fastest_engine(self.module, self.engine.device):
-            loss = self._loss(self._forward(inputs), targets)
+            loss = self._loss(*self._forward(inputs, targets))
             loss.backward(create_graph=create_graph)
         return loss
 
-    def _loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        return self.data.loss(outputs, targets).mean()
+    def _loss(self, outputs: Any, targets: Tensor) -> Tensor:
+        return self.source.losses(outputs, targets).mean()
 
-    def _forward(self, inputs: Tensor) -> Tensor:
-        device, dtype = self.engine.device, self.engine.dtype
-        with torch.autocast(device.type, self._compute) if self._compute != dtype else nullcontext():
-            # A copy, because a model may change its input in place, and others need it too.
-            outputs = self.module(inputs.to(self._dtype, copy=True))
-        check_outputs(outputs, len(inputs), self.data)
-        return outputs.to(torch.promote_types(outputs.dtype, dtype))
+    def _predict(self, inputs: Any, targets: Tensor) -> tuple[Any, Tensor]:
+        self._reseed(-1)
+        with fastest_engine(self.module, self.engine.device):
+            return self._forward(inputs, targets)
+
+    def _forward(self, inputs: Any, targets: Tensor) -> tuple[Any, Tensor]:
+        """Returns the outputs, in full precision, and the targets in a type to match."""
+        device, dtype = self.engine.device, torch.promote_types(self._dtype, self.engine.dtype)
+        self._call = self._call or batches.caller(self.module, inputs)
+        with torch.autocast(device.type, self._compute) if self._compute != self.engine.dtype else nullcontext():
+            outputs = self._call(fitted(inputs, self._dtype))
+        self.source.check(outputs, targets)
+        if isinstance(outputs, Tensor) and outputs.is_floating_point():
+            outputs = outputs.to(dtype := torch.promote_types(outputs.dtype, self.engine.dtype))
+        return outputs, fitted(targets, dtype)
 
 
 class UsersLoop(Loop):
-    """The loop of a run with a user's model or optimizer, which may keep its state anywhere.
+    """The loop of a run with any of a user's code, which may keep its state anywhere.
 
     Its random streams are seeded once, before the build, and then run on as they would in a script.
     """
 
-    def __init__(self, run: Run, instance: Instance, data: Data, engine: Engine) -> None:
-        super().__init__(run, instance, data, engine)
+    def __init__(self, instance: Instance, source: Source, engine: Engine) -> None:
+        super().__init__(instance, source, engine)
         assert instance.program is not None
         modules = dict(sorted(instance.program.modules.items()))
         self._inventory = Inventory(modules, engine.device)
@@ -136,6 +147,8 @@ class UsersLoop(Loop):
             return Weights(super().weights().state_dict, self._inventory.capture(self._of_module))
 
     def load(self, weights: Weights) -> None:
+        if weights.state is None:
+            return super().load(weights)
         self._inventory.restore(weights.state, self._of_module)
 
     def snapshot(self) -> Snapshot:
@@ -151,13 +164,13 @@ class UsersLoop(Loop):
         with self.instance.program.active():
             self._inventory.restore(snapshot["state"])
 
-    def _optimizer(self, parameters: list[nn.Parameter]) -> object:
-        assert self.run.optimizer_spec is not None
-        build: Any = self.instance.function("optimizer") or self.run.optimizer_spec.general
-        return load(build)(parameters, self.run.lr)
+    def _optimizer(self) -> Callable[..., Any]:
+        spec = self.run.optimizer_spec
+        assert spec is not None
+        return load(self.instance.function("optimizer") or spec.general or spec.build)
 
-    def _loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        return self.data.usual_loss(outputs, targets)
+    def _loss(self, outputs: Any, targets: Tensor) -> Tensor:
+        return self.source.mean_loss(outputs, targets)
 
     def _reseed(self, step: int) -> None:
         pass
@@ -169,10 +182,9 @@ class FittedNetwork:
     def __init__(self, run: Run) -> None:
         self.module = Instance(run).module.double().eval()
 
-    @contextmanager
-    def predicting(self, weights: Weights) -> Iterator[Predict]:
+    def score(self, weights: Weights, source: Source, split: str, count: int | None = None) -> Score:
         with self.as_module(weights) as module, torch.no_grad():
-            yield lambda inputs: module(inputs[0].double())[None]
+            return score_alone(lambda inputs, targets: (module(inputs.double()), targets), source, split, count)
 
     @contextmanager
     def as_module(self, last: Weights) -> Iterator[nn.Module]:
@@ -183,32 +195,19 @@ class FittedNetwork:
 class PlainStepper:
     method = "plain"
 
-    def __init__(self, runs: list[Run], built: list[Instance], data: Data, engine: Engine) -> None:
+    def __init__(self, built: list[Instance], sources: list[Source], engine: Engine) -> None:
         self.loops: list[Loop] = []
-        for number, (run, instance) in enumerate(zip(runs, built, strict=True)):
-            own = Instance(run, engine.device) if instance in built[:number] else instance
-            self.loops.append((UsersLoop if own.program else Loop)(run, own, data, engine))
-        self.provenance: dict[str, str] = (
-            {} if "model_code" in runs[0].settings else getattr(built[0].module, "provenance", {})
-        )
+        for number, (instance, source) in enumerate(zip(built, sources, strict=True)):
+            own = Instance(source.run, engine.device) if instance in built[:number] else instance
+            self.loops.append((UsersLoop if own.program else Loop)(own, source, engine))
+        is_users = built[0].run.model_spec.is_users
+        self.provenance: dict[str, str] = {} if is_users else getattr(built[0].module, "provenance", {})
 
-    def steps(self, inputs: Tensor, targets: Tensor, first: int) -> Tensor:
-        shared = len(inputs)
-        return torch.stack(
-            [loop.steps(inputs[n % shared], targets[n % shared], first) for n, loop in enumerate(self.loops)], 1
-        )
+    def steps(self, first: int, count: int) -> Tensor:
+        return torch.stack([loop.steps(first, count) for loop in self.loops], 1)
 
-    @contextmanager
-    def predicting(self) -> Iterator[Predict]:
-        # Entering a run's context takes as long as a small forward pass, so a lone run enters it once.
-        alone = len(self.loops) == 1
-
-        def predict(number: int, inputs: Tensor) -> Tensor:
-            with nullcontext() if alone else self.loops[number].evaluating():
-                return self.loops[number].predict(inputs[number % len(inputs)])
-
-        with self.loops[0].evaluating() if alone else nullcontext():
-            yield lambda inputs: torch.stack([predict(number, inputs) for number in range(len(self.loops))])
+    def validate(self, count: int | None = None) -> list[Score]:
+        return [loop.score(None, loop.source, "validation", count) for loop in self.loops]
 
     def weights(self, member: int) -> Weights:
         return self.loops[member].weights()

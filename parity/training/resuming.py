@@ -4,10 +4,10 @@ import io
 
 import torch
 
-from parity.errors import describe
 from parity.core.disk_cache import remembered
 from parity.core.run import Run
 from parity.core.version import code_version
+from parity.errors import describe
 from parity.training.engine import Engine
 from parity.training.pack import Pack
 from parity.training.state import Unsavable
@@ -53,13 +53,10 @@ def _prove(run: Run, engine: Engine) -> None:
 
 
 def _advance(pack: Pack, count: int) -> torch.Tensor:
-    """Takes some steps and evaluates one batch. Returns the losses and the outputs."""
-    losses, (inputs, _) = (
-        pack.steps(count),
-        pack.data.validation(0, min(pack.run.batch_size, pack.data.validation_size)),
-    )
-    with pack.stepper.predicting() as predict:
-        return torch.cat([losses.flatten(), predict(inputs[None]).flatten()]).cpu()
+    """Takes some steps and evaluates one batch. Returns the losses."""
+    losses = pack.steps(count).flatten().tolist()
+    [score] = pack.stepper.validate(min(pack.run.batch_size, pack.members[0].source.sizes["validation"]))
+    return torch.tensor([*losses, score.loss], dtype=torch.float64)
 
 
 def _weights(pack: Pack) -> list[torch.Tensor]:

@@ -1,15 +1,15 @@
 """What a pack asks of the code that steps its networks. There is a plain way and a fused way."""
 
-from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, Protocol
 
 from torch import Tensor, nn
 
+from parity.tasks.source import Source
+from parity.training.scoring import Score
+
 StateDict = dict[str, Tensor]
 Snapshot = dict[str, Any]
-# From inputs to outputs. Each has a leading dimension with an entry for each member, or inputs one for all.
-Predict = Callable[[Tensor], Tensor]
 
 
 class Weights(NamedTuple):
@@ -23,11 +23,11 @@ class Weights(NamedTuple):
 class Network(Protocol):
     """One member's network after it has left its pack."""
 
-    def predicting(self, weights: Weights) -> AbstractContextManager[Predict]:
-        """Returns a context in which the network answers as it did when `weights` were taken."""
+    def score(self, weights: Weights, source: Source, split: str, count: int | None = None) -> Score:
+        """Scores the network, as it was when `weights` were taken, on a split or on its first `count` examples."""
 
     def as_module(self, last: Weights) -> AbstractContextManager[nn.Module]:
-        """Returns a context in which the network is a module with its `last` weights. Use it before `predicting`."""
+        """Returns a context in which the network is a module with its `last` weights. Use it before `score`."""
 
 
 class Stepper(Protocol):
@@ -37,10 +37,11 @@ class Stepper(Protocol):
     # Facts about the starting weights, to record with the results.
     provenance: dict[str, str]
 
-    def steps(self, inputs: Tensor, targets: Tensor, first: int) -> Tensor:
-        """Takes a step on each batch, starting with step number `first`, and returns losses by step and member."""
+    def steps(self, first: int, count: int) -> Tensor:
+        """Takes `count` steps, starting with step number `first`, and returns losses by step and member."""
 
-    def predicting(self) -> AbstractContextManager[Predict]: ...
+    def validate(self, count: int | None = None) -> list[Score]:
+        """Scores each member on its validation split, or on its first `count` examples."""
 
     def weights(self, member: int) -> Weights: ...
 

@@ -13,26 +13,25 @@ from functools import partial
 import torch
 
 from parity.compute import measure
+from parity.core.files import Files
+from parity.core.result import Result
+from parity.core.run import Run, packable
+from parity.core.specs import load
+from parity.core.version import code_version
 from parity.errors import StoreError, UserError, describe
 from parity.printable import printable
-from parity.core import chance
-from parity.core.files import Files
-from parity.core.result import Result, Test
-from parity.core.run import Run, load, packable
-from parity.core.version import code_version
-from parity.tasks import Data
+from parity.tasks.source import Source
 from parity.training.allocator import Trimmer
 from parity.training.checkpoints import Checkpoints, Doubtful
-from parity.training.train_loop import train_loop
+from parity.training.conclusion import conclude, is_worth_keeping
 from parity.training.engine import Engine
-from parity.training.instance import data_of
-from parity.training.member import Member, score_alone
+from parity.training.member import Member
 from parity.training.pack import Pack, Unlike
 from parity.training.plain import FittedNetwork
-from parity.training.probe import probe
 from parity.training.resuming import prove_resumable
 from parity.training.state import Unsavable
 from parity.training.stepper import Weights
+from parity.training.train_loop import train_loop
 from parity.training.width import best_width
 
 log = logging.getLogger(__name__)
@@ -135,19 +134,17 @@ class _Trainer:
     def _fit(self, runs: list[Run]) -> Iterator[Updates]:
         """For models that a solver fits to a fixed set in one go, on a CPU."""
         self.engine, clock = Engine(torch.device("cpu"), torch.float64), time.perf_counter()
-        data, size, fit = data_of(runs[0], self.engine.device), runs[0].train_set, runs[0].model_spec.fit
-        assert fit is not None
+        size, fit = runs[0].train_set, load(runs[0].model_spec.fit)
         yield {run.id: Result("running") for run in runs}
-        for run, weights, method, summary in load(fit)(runs, *data.train(0, size)):
-            member = Member(run, network=(network := FittedNetwork(run)))
-            with network.predicting(Weights(weights)) as predict:
-                seen = score_alone(predict, data, run, min(size, data.validation_size), data.train)
-                validation = score_alone(predict, data, run, data.validation_size, data.validation)
-            member.note(size, seen.loss, validation, partial(Weights, weights))
-            member.result.summary = summary | {"train_accuracy": seen.correct / seen.size}
+        for run, state, method, summary in fit(runs, *Source(runs[0], self.engine.device).draw("train", 0, size)):
+            source, network, weights = Source(run, self.engine.device), FittedNetwork(run), Weights(state)
+            member = Member(run, source, network=network)
+            seen = network.score(weights, source, "train", min(size, source.sizes["validation"]))
+            member.note(size, seen.loss, network.score(weights, source, "validation"), partial(Weights, state))
+            member.result.summary = summary | {"train_accuracy": seen.means["accuracy"]}
             member.result.environment = environment(self.engine, self.engine.dtype, method)
             member.result.seconds = time.perf_counter() - clock
-            yield {run.id: self._conclude(member, data)}
+            yield {run.id: self._conclude(member)}
             clock = time.perf_counter()
 
     def _train_pack(self, runs: list[Run]) -> Iterator[Updates]:
@@ -171,11 +168,10 @@ class _Trainer:
             # Again, since the first step decides whether a graph is used.
             self._note_environment(pack)
             ended, rest = pack.split_finished()
-            streams = pack.streams
             # Its memory is needed for the tests and the probes.
             del pack
             for member in ended:
-                yield {member.run.id: self._conclude(member, streams[member.run.stream])}
+                yield {member.run.id: self._conclude(member)}
             if not rest:
                 return
             clock = time.perf_counter()
@@ -233,26 +229,11 @@ class _Trainer:
         now = time.perf_counter()
         return now + min(max(self.checkpoint_seconds, 30 * (now - started)), 5 * self.checkpoint_seconds)
 
-    def _conclude(self, member: Member, data: Data) -> Result:
-        run, result, network, started = member.run, member.result, member.network, time.perf_counter()
-        assert network is not None
-        self.trimmer.between_phases()
-        if member.last:
-            result.summary = probe(network, member.last, run, data)
-        if member.last and self.checkpoints and run.task_spec.keeps_weights:
-            self.checkpoints.keep_weights(run, member.last.state_dict)
-        if member.best:
-            self.trimmer.between_phases()
-            point, weights = member.best
-            # The test images are this run's own, unlike the rest of `data`.
-            data, count = data_of(run, self.engine.device), chance.TEST_IMAGES_PER_EVAL_IMAGE * run.eval_images
-            with network.predicting(weights) as predict:
-                result.test = Test(point.images, score_alone(predict, data, run, count, data.test).correct, count)
-            if self.checkpoints and chance.beats_chance(result.test):
-                self.checkpoints.keep_weights(run, weights.state_dict)
-        if run.task_spec.classifies:
-            result.beats_chance = chance.beats_chance(result.test)
-        result.state = "diverged" if member.diverged else "finished"
-        member.best = member.last = member.network = None
-        result.seconds += time.perf_counter() - started
-        return result
+    def _conclude(self, member: Member) -> Result:
+        started = time.perf_counter()
+        kept = conclude(member, self.trimmer)
+        if kept and self.checkpoints and is_worth_keeping(member, kept):
+            self.checkpoints.keep_weights(member.run, kept)
+        member.result.state = "diverged" if member.diverged else "finished"
+        member.result.seconds += time.perf_counter() - started
+        return member.result

@@ -6,8 +6,7 @@ import re
 import sys
 from collections.abc import Iterable
 
-from parity.runs.catalog import MODELS
-from parity.runs.catalog import OPTIMIZERS
+from parity.core.registry import REGISTRIES
 from parity.user_code.ownership import is_users, location
 
 
@@ -25,8 +24,8 @@ def positions() -> dict[str, object]:
 
 
 def happened(before: dict[str, object], modules: Iterable[str]) -> bool:
-    """Says whether these modules declared a model or an optimizer and may have drawn numbers since `before`."""
-    if not any(part.code for registry in (MODELS, OPTIMIZERS) for part in registry.values()):
+    """Says whether these modules declared a task, a model or an optimizer and may have drawn numbers since `before`."""
+    if not any(registry.users for registry in REGISTRIES.values()):
         return False
     moved = {name for name, position in positions().items() if position != before.get(name)}
     files = [location(module) for name in modules if is_users(module := sys.modules.get(name))]

@@ -1,4 +1,4 @@
-"""Builds a user's model or optimizer once for each way in which settings can change it, to learn what it needs.
+"""Calls a user's function once for each way in which settings can change what it builds, to learn what it needs.
 
 This side only asks and remembers. `trials` does the building, in the process that `sandbox` keeps.
 """
@@ -8,30 +8,38 @@ import platform
 import sys
 from collections import defaultdict
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from importlib.metadata import version
 from typing import Any
 
 import msgspec
 
-from parity.runs.catalog import MODELS
-from parity.core.code import Shipment
 from parity.core.disk_cache import cache_subfolder
 from parity.core.run import Run, digest
 from parity.core.version import code_version
 from parity.core.work import Work
 from parity.user_code import sandbox
 from parity.user_code.reads import Reads
+from parity.user_code.shipment import Bundle, DataFacts, Shipment
+
+# Stands among the settings that a model looks at, for the kind of data that it is given. No setting has such a name.
+_DATA = "its data"
 
 
-@dataclass
+@dataclass(eq=False)
 class Finding:
     # The settings that the code looked at. It builds the same for any run that agrees in these.
     asked: dict[str, Any] = field(default_factory=dict)
     reads: Reads = field(default_factory=Reads)
+    # These are found for a model, for an optimizer and for a task.
     work: Work | None = None
-    # What went wrong. That is only a warning unless it `hangs`: code that fails here may be right for a GPU.
+    needs_closure: bool = False
+    facts: DataFacts | None = None
+    # A hash of the names of the files that a task's datasets read.
+    item_files: str = ""
+    # What went wrong. For a model or an optimizer that is only a warning unless it `hangs`, since code that fails here
+    # may be right for a GPU.
     problem: str | None = None
     hangs: bool = False
 
@@ -41,12 +49,15 @@ class Finding:
 
 
 class Findings:
-    """The dry runs of one version of one function. Those that went well are kept in the cache folder."""
+    """The dry runs of one version of one function.
 
-    def __init__(self, role: str, fingerprint: str, shipment: Shipment) -> None:
-        self.role, self.shipment = role, shipment
+    Those that went well are kept in the cache folder, except for a task's, whose data may come from anywhere.
+    """
+
+    def __init__(self, role: str, fingerprint: str, bundle: Bundle) -> None:
+        self.role, self.bundle = role, bundle
         self._known: dict[tuple[str, ...], dict[tuple[Any, ...], Finding]] = defaultdict(dict)
-        where = platform.node(), sys.prefix, os.getcwd(), shipment.parcel.modules  # type: ignore[attr-defined]
+        where = platform.node(), sys.prefix, os.getcwd(), bundle.parcel.modules
         self._file = cache_subfolder("dry runs") / digest(role, fingerprint, where, version("torch"), code_version())
         with suppress(OSError):
             for line in self._file.read_bytes().splitlines():
@@ -56,15 +67,18 @@ class Findings:
                     if not finding.reads.changed():
                         self._note(finding)
 
-    def of(self, run: Run) -> Finding:
+    def of(self, run: Run, task: Shipment | None = None) -> Finding:
+        """`task` holds the user's task, if a model is to be tried on one."""
+        view = _view(run, task) if self.role == "model" else run.settings
         for names, findings in self._known.items():
-            if finding := findings.get(tuple(map(run.settings.get, names))):
+            if finding := findings.get(tuple(map(view.get, names))):
                 return finding
-        finding = self._try(run)
+        trial = Run(run.settings, run.specs, replace(task, trainer=self.bundle) if task else Shipment(self.bundle))
+        finding = self._try(trial, view)
         # A file that the code makes on first use, such as a cache, is an input from the second time on.
         if finding.reads.made and not finding.problem:
-            finding = self._try(run)
-        if not finding.problem:
+            finding = self._try(trial, view)
+        if not finding.problem and self.role != "task":
             text = msgspec.json.encode(finding)
             with suppress(OSError), self._file.open("ab") as file:
                 file.write(b"\n" + digest(text.hex()).encode() + b" " + text)
@@ -74,24 +88,25 @@ class Findings:
         self._known[tuple(finding.asked)][tuple(finding.asked.values())] = finding
         return finding
 
-    def _try(self, run: Run) -> Finding:
-        finding = Finding()
+    def _try(self, run: Run, view: dict[str, Any]) -> Finding:
+        finding = Finding({_DATA: view[_DATA]} if _DATA in view else {})
 
         def hear(kind: str, value: Any) -> None:
             if kind == "asked":
-                finding.asked[value] = run.settings.get(value)
-            elif kind == "work":
-                finding.work = value
+                finding.asked[value] = view.get(value)
+            elif kind == "found":
+                vars(finding).update(value)
             else:
                 finding.reads.add(kind, value)
 
-        # An optimizer is tried on the default model, so that one dry run serves for all.
-        model = run.model_spec if self.role == "model" else MODELS["cnn"]
-        defaults = {name: setting.default for name, setting in model.settings.items() if setting.default is not None}
-        settings = run.settings if self.role == "model" else defaults | {"lr": run.lr}
-        outcome = sandbox.call(f"try_{self.role}", Run(settings, model, run.optimizer_spec, self.shipment), hear)
-        finding.problem, finding.hangs = outcome.problem, outcome.hangs
+        finding.problem, finding.hangs = sandbox.call(f"try_{self.role}", run, hear)
         if finding.problem:
             # Whether a file exists says nothing about a model that wasn't built.
             finding.reads.looked_for.clear()
         return finding
+
+
+def _view(run: Run, task: Shipment | None) -> dict[str, Any]:
+    """Returns all that a model's build may depend on."""
+    form = task.facts.form if task and task.facts else repr(run.data_shape)
+    return run.settings | {_DATA: f"{run.task_spec.name} {form}"}

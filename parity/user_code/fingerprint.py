@@ -29,7 +29,7 @@ from parity.core.randomness import RandomState
 from parity.core.run import digest
 from parity.user_code import reads, syntax
 from parity.user_code.ownership import is_installed, is_users, location
-from parity.user_code.patches import find_patches, is_neutral
+from parity.user_code.patches import find_effects, find_patches, is_neutral, settings_variables
 from parity.user_code.shipping import Reach, Recipe, reduction
 
 # What Python and libraries note about a class or a module. Of pydantic's notes, only the fields hold behaviour.
@@ -41,17 +41,20 @@ _BOOKKEEPING = re.compile(
 # Calls whose answers differ each time that a script is loaded, and say nothing about a model.
 _FLEETING = re.compile(r"time|\w*_counter|monotonic|strftime|(utc)?now|today|uuid\d|mk[ds]temp|getpid|gethostname")
 # Libraries read these kinds of file in native code, where a dry run can't see it.
-_NATIVELY_READ = (".safetensors", ".h5", ".hdf5", ".onnx", ".parquet", ".arrow", ".feather", ".gguf", ".sqlite", ".db")
+_WEIGHTS = (".safetensors", ".h5", ".hdf5", ".onnx", ".gguf")
+_NATIVELY_READ = (*_WEIGHTS, ".parquet", ".arrow", ".feather", ".sqlite", ".db")
 
 
 class Fingerprint:
     """The hash of a function or class as `value`, and all that must travel with it as `reach`."""
 
-    def __init__(self, function: Any) -> None:
-        home = inspect.getmodule(function)
+    def __init__(self, function: Any, script: ModuleType | None = None) -> None:
+        home = script or inspect.getmodule(function)
         self._script = home if home and is_users(home) else sys.modules["__main__"]
-        self._folder = Path(location(self._script) or Path.cwd() / "notebook").resolve().parent
-        self.reach = Reach(patches=find_patches([self._script, *self._neighbours()]))
+        self.folder = Path(location(self._script) or Path.cwd() / "notebook").resolve().parent
+        self.reach = Reach(patches=find_patches(modules := [self._script, *self._neighbours()]))
+        self._classes: list[type] = []
+        self._lists_subclasses = False
         # Objects are described one after another and refer to each other by number, so cycles and depth are harmless.
         self._numbers: dict[int, int] = {}
         self._queue: list[tuple[Any, tuple[ModuleType, str] | None]] = []
@@ -59,16 +62,24 @@ class Fingerprint:
         self._variable: tuple[ModuleType, str] | None = None
         self._seen: set[tuple[ModuleType, str]] = set()
         parts = [self._describe((function, [tuple(patch) for patch in self.reach.patches if not is_neutral(patch)]))]
+        for module, statement in find_effects(modules):
+            code, described = self._statements(module, [statement])
+            self.reach.effects.append(Recipe(module, "", code))
+            parts.append(described)
         for value, variable in self._queue:
             self._variable = variable
             parts.append(self._object(value))
+            while self._lists_subclasses and self._classes:
+                found: list[type] = type.__subclasses__(self._classes.pop())
+                self.reach.subclasses += found
+                parts.append(self._describe(tuple(found)))
         self.value = digest(parts)[:12]
 
     def _neighbours(self) -> list[ModuleType]:
         """Returns the user's loaded modules in and below the script's folder."""
         places = {name: location(module) for name, module in list(sys.modules.items())}
         own = sorted(name for name, place in places.items() if place and is_users(sys.modules[name]))
-        found = [sys.modules[name] for name in own if Path(str(places[name])).resolve().is_relative_to(self._folder)]
+        found = [sys.modules[name] for name in own if Path(str(places[name])).resolve().is_relative_to(self.folder)]
         return [module for module in found if location(module) != location(self._script)]
 
     def _describe(self, value: Any) -> Any:
@@ -76,7 +87,7 @@ class Fingerprint:
             return repr(value)
         if type(value) is str or isinstance(value, PurePath):
             # The script's folder differs between a laptop and a cluster's head.
-            return "text", str(value).replace(str(self._folder), ""), self._file_named(str(value))
+            return "text", str(value).replace(str(self.folder), ""), self._file_named(str(value))
         if type(value) is tuple:
             return [self._describe(item) for item in value]
         if id(value) not in self._numbers:
@@ -84,9 +95,14 @@ class Fingerprint:
             self._queue.append((value, self._variable))
         return self._numbers[id(value)]
 
-    def _file_named(self, text: str) -> list[str | None]:
-        places = (text, self._folder / text) if text.endswith(_NATIVELY_READ) else ()
-        return sorted({reads.checksum(str(place)) for place in places if os.path.isfile(place)})  # type: ignore[type-var]
+    def _file_named(self, text: str) -> list[str]:
+        places: Any = (text, self.folder / text) if text.endswith(_NATIVELY_READ) else ()
+        if not any(map(os.path.isfile, places)) and text.endswith(_WEIGHTS):
+            # It is the end of a name that the code puts together, so any such file of the project may be meant.
+            places = [
+                path for depth in range(3) for path in self.folder.glob(f"{'[!.]*/' * depth}*{Path(f'x{text}').suffix}")
+            ]
+        return sorted({str(reads.checksum(str(place))) for place in places if os.path.isfile(place)})
 
     def _object(self, value: Any) -> Any:
         kind = type(value)
@@ -115,7 +131,11 @@ class Fingerprint:
             facts = kind, str(value.dtype), tuple(value.shape), value.requires_grad, value._backward_hooks, vars(value)
             return hashlib.sha256(values).hexdigest(), self._describe(facts)  # type: ignore[arg-type]
         if kind is numpy.ndarray and not value.dtype.hasobject:
-            return str(value.dtype), value.shape, hashlib.sha256(value.tobytes()).hexdigest()
+            return (
+                str(value.dtype),
+                value.shape,
+                hashlib.sha256(numpy.ascontiguousarray(value).reshape(-1).view(numpy.uint8).data).hexdigest(),
+            )
         try:
             how = reduction(value)
         # Objects refuse to be pickled with errors of any kind.
@@ -130,8 +150,11 @@ class Fingerprint:
             return value.__module__, value.__qualname__
         assert module is not None
         self.reach.note(module)
+        self._classes.append(value)
         members = tuple(sorted(item for item in vars(value).items() if not _BOOKKEEPING.fullmatch(item[0])))
-        return value.__qualname__, self._describe((type(value), value.__bases__, members))
+        variables = settings_variables(value)
+        self.reach.environment |= variables
+        return value.__qualname__, variables, self._describe((type(value), value.__bases__, members))
 
     def _function(self, function: FunctionType) -> Any:
         code, module = function.__code__, sys.modules.get(function.__globals__.get("__name__", ""))
@@ -156,6 +179,7 @@ class Fingerprint:
         parts = syntax.nested_code(code)
         steps = [step for part in parts for step in dis.get_instructions(part)]
         names = {step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")}
+        self._lists_subclasses |= any("__subclasses__" in part.co_names for part in parts)
         used = defaultdict(list)
         for name, *rest in sorted({chain for node in nodes for chain in syntax.chains(node)}):
             used[name].append(tuple(rest))
@@ -186,7 +210,7 @@ class Fingerprint:
             if (module, name) in self._seen:
                 return name
             self._seen.add((module, name))
-            return name, self._statements(module, name)[1]
+            return name, self._statements(module, _setting(module, name))[1]
         before, self._variable = self._variable, (module, name)
         described = self._describe(value)
         self._variable = before
@@ -233,7 +257,7 @@ class Fingerprint:
 
     def _is_fleeting(self, module: ModuleType, name: str, depth: int = 3) -> bool:
         """Says whether a variable is made from the clock, a temporary folder or the like."""
-        statements = syntax.source_of(location(module) or "").statements_setting(name)
+        statements = _setting(module, name)
         values = [statement.value for statement in statements if isinstance(statement, ast.Assign)]
         if len(statements) != 1 or not values or not depth:
             return False
@@ -250,11 +274,8 @@ class Fingerprint:
             self._is_fleeting(module, chain[0], depth - 1) for chain in syntax.chains(values[0])
         )
 
-    def _statements(self, module: ModuleType, name: str) -> tuple[CodeType | None, Any]:
-        file = location(module) or ""
-        if not (statements := syntax.source_of(file).statements_setting(name)):
-            return None, None
-        code = compile(ast.Module(statements, []), file, "exec", dont_inherit=True)
+    def _statements(self, module: ModuleType, statements: list[ast.stmt]) -> tuple[CodeType, Any]:
+        code = compile(ast.Module(statements, []), location(module) or "", "exec", dont_inherit=True)
         return code, self._code(code, [*statements], vars(module))
 
     def _rebuilt(self, value: Any) -> Any:
@@ -263,10 +284,15 @@ class Fingerprint:
             return type(value).__qualname__
         self._seen.add(self._variable)
         module, name = self._variable
-        code, described = self._statements(module, name)
-        if code:
-            self.reach.recipes[id(vars(module)[name])] = Recipe(module, name, code)
+        if not (statements := _setting(module, name)):
+            return type(value).__qualname__
+        code, described = self._statements(module, statements)
+        self.reach.recipes[id(vars(module)[name])] = Recipe(module, name, code)
         return described
+
+
+def _setting(module: ModuleType, name: str) -> list[ast.stmt]:
+    return syntax.source_of(location(module) or "").statements_setting(name)
 
 
 def _contents(cell: Any) -> Any:

@@ -1,8 +1,11 @@
 """What a script has changed inside torch and other libraries. Its runs need the same changes, and no other run does."""
 
+import ast
 import inspect
+import os
+import re
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import reduce
 from types import FunctionType, ModuleType
@@ -11,7 +14,7 @@ from typing import Any, NamedTuple
 import torch
 
 from parity.user_code.ownership import is_users, location
-from parity.user_code.syntax import Chain, source_of
+from parity.user_code.syntax import Chain, dotted, source_of
 
 # Torch's options that are set by a call, each with the functions that read and write it.
 _OPTIONS: dict[str, tuple[Callable[[], Any], Callable[[Any], None]]] = {
@@ -25,6 +28,12 @@ _OPTIONS: dict[str, tuple[Callable[[], Any], Callable[[Any], None]]] = {
 # Torch keeps the hooks that apply to every module or optimizer in variables of these modules.
 _HOOK_HOMES, _HOOK_PREFIX = ("torch.nn.modules.module", "torch.optim.optimizer"), "_global_"
 _MISSING = object()
+# Calls that change how a library of models behaves, other than those whose effect is read back or is a worker's own.
+_EFFECT = re.compile(
+    r"(\w*torch\w*|timm|transformers|diffusers|einops|kornia|monai)\b.*\."
+    r"(?!set_(num_|default_(dtype|device)|float32|seed|device|rng|start|sharing|grad)|use_determ|register_(module|optim))"
+    r"((set|enable|disable|use|register)_\w+|register)"
+)
 
 
 class Patch(NamedTuple):
@@ -64,8 +73,9 @@ def find_patches(modules: Iterable[ModuleType]) -> list[Patch]:
     for home in map(sys.modules.__getitem__, _HOOK_HOMES):
         places += [(home, (name,)) for name in vars(home) if name.startswith(_HOOK_PREFIX)]
     for module in modules:
-        for name, *path in source_of(location(module) or "").assigned_attributes:
-            if _is_library(root := vars(module).get(name)):
+        source = source_of(location(module) or "")
+        for name, *path in source.assigned_attributes:
+            if _is_library(root := vars(module).get(name) or _imported(source.imports.get(name, ""))):
                 places.append((root, tuple(path)))
     # These are also patched through `setattr`, or from a notebook, which leaves no assignment to find.
     homes = [torch, torch.nn, torch.nn.functional, torch.nn.init, torch.optim]
@@ -74,6 +84,34 @@ def find_patches(modules: Iterable[ModuleType]) -> list[Patch]:
         places += [(owner, (name,)) for name, value in vars(owner).items() if _is_users_code(value)]
     patches = [Patch(root, path, None) for root, path in dict.fromkeys(places)]
     return [patch._replace(value=value) for patch in patches if (value := patch._current_or_missing()) is not _MISSING]
+
+
+def find_effects(modules: Iterable[ModuleType]) -> Iterator[tuple[ModuleType, ast.stmt]]:
+    """Yields the top-level statements that call a library to set an option or to register something by name."""
+    for module in modules:
+        for statement in source_of(location(module) or "").tree.body:
+            calls = [statement.value] if isinstance(statement, ast.Expr) else getattr(statement, "decorator_list", [])
+            for name, *path in filter(None, (dotted(getattr(call, "func", call)) for call in calls)):
+                root = vars(module).get(name)
+                home = root.__name__ if isinstance(root, ModuleType) else getattr(root, "__module__", None) or ""
+                is_code = inspect.isroutine(root) or inspect.isclass(root) or isinstance(root, ModuleType)
+                if is_code and not is_users(sys.modules.get(home)) and _EFFECT.fullmatch(".".join([home, name, *path])):
+                    yield module, statement
+
+
+def settings_variables(cls: type) -> dict[str, str]:
+    """Returns the environment variables that a pydantic settings class reads, which it does by listing them all."""
+    if not any(base.__module__.startswith("pydantic_settings") for base in cls.__mro__):
+        return {}
+    prefix, fields = cls.model_config.get("env_prefix", ""), cls.model_fields  # type: ignore[attr-defined]
+    names = {f"{prefix}{name}".lower() for name in fields} | {str(f.validation_alias).lower() for f in fields.values()}
+    return {name: value for name, value in sorted(os.environ.items()) if name.lower().partition("__")[0] in names}
+
+
+def _imported(name: str) -> Any:
+    """Returns the loaded module or class of this full name, if there is one."""
+    home, _, last = name.rpartition(".")
+    return sys.modules.get(name) or getattr(sys.modules.get(home), "__dict__", {}).get(last)
 
 
 def is_neutral(patch: Patch) -> bool:

@@ -16,7 +16,24 @@ from parity.core.run import digest
 from parity.user_code.ownership import is_installed
 
 # These describe the machine or the job. They differ between the driver and a worker, and choose no model.
-_MACHINE_VARIABLES = ("CUDA_", "NVIDIA_", "RAY_", "SLURM_", "OMP_", "MKL_", "XDG_", "SSH_", "LC_")
+_MACHINE_VARIABLES = (
+    "CUDA_",
+    "NVIDIA_",
+    "RAY_",
+    "SLURM_JOB",
+    "SLURM_CPU",
+    "SLURM_GPU",
+    "SLURM_MEM",
+    "SLURM_N",
+    "SLURM_TMP",
+    "SLURM_PROC",
+    "SLURM_LOCAL",
+    "OMP_",
+    "MKL_",
+    "XDG_",
+    "SSH_",
+    "LC_",
+)
 _MACHINE_NAMES = {"HOME", "PATH", "USER", "LOGNAME", "PWD", "OLDPWD", "SHLVL", "TMPDIR", "TEMP", "TMP", "HOSTNAME", "_"}
 # Libraries that read variables on the user's behalf. Any other library reads them for itself.
 _CONFIG_LIBRARIES = ("omegaconf", "hydra", "dotenv", "decouple", "environs", "dynaconf")

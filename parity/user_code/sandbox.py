@@ -2,7 +2,6 @@
 
 import atexit
 import os
-import pickle
 import signal
 import subprocess
 import sys
@@ -14,15 +13,18 @@ from typing import Any, NamedTuple
 
 import psutil
 
-from parity.errors import UserError
+from parity.core import blobs
 from parity.core.run import Run
 from parity.core.settings import Setting, positive
+from parity.errors import UserError
 
 # Code hangs if it neither computes nor reads for this many seconds, or computes for a few times as long.
 _PATIENCE = Setting("PARITY_PATIENCE", positive, 60.0)
 _TIMES_WHILE_COMPUTING = 3
 # The process ends when it has had nothing to do for this long, and gives back its memory.
 IDLE_SECONDS = 40.0
+# The phase in which data is made, which may compute for as long as it likes.
+LOADING = "loading its data"
 
 
 class Outcome(NamedTuple):
@@ -45,11 +47,12 @@ class _Sandbox:
                 start_new_session=True,
             )
         self.last_used = time.monotonic()
+        self._sent: set[str] = set()
 
     def call(self, trial: str, run: Run, hear: Callable[[str, Any], None]) -> Outcome:
         patience = float(_PATIENCE.parse(os.environ.get(_PATIENCE.name) or _PATIENCE.default))
         most_memory = psutil.virtual_memory().available / 2
-        self.connection.send((os.getcwd(), dict(os.environ), pickle.dumps((trial, run))))
+        self.connection.send((os.getcwd(), dict(os.environ), blobs.dumps((trial, run), self._send)))
         phase, began, moved, seen = "starting", time.monotonic(), time.monotonic(), (0.0, 0)
         while True:
             if self.connection.poll(0.2):
@@ -66,7 +69,7 @@ class _Sandbox:
             if traffic != seen[1] or phase == "starting":
                 began = moved = now
             elif seconds - seen[0] > 0.01:
-                moved = now
+                moved, began = now, now if phase == LOADING else began
             seen = seconds, traffic
             if memory > most_memory:
                 raise _GivenUp(Outcome("it is too large to be tried in this machine's memory"))
@@ -84,6 +87,13 @@ class _Sandbox:
         self.process.communicate()
         self.connection.close()
 
+    def _send(self, blob: blobs.Blob) -> tuple[Any, ...]:
+        if blob.key not in self._sent:
+            self._sent.add(blob.key)
+            self.connection.send(blob.key)
+            self.connection.send_bytes(blob.content)
+        return _received, (blob.key,)
+
     def _usage(self) -> tuple[float, int, int]:
         """Returns the CPU seconds, the bytes moved and the memory of the process and its children."""
         seconds, traffic, memory = 0.0, 0, 0
@@ -97,6 +107,14 @@ class _Sandbox:
 
 class _GivenUp(Exception):
     """Its argument is the Outcome."""
+
+
+# In the sandbox's own process, the blobs that it has been sent.
+received: dict[str, blobs.Blob] = {}
+
+
+def _received(key: str) -> blobs.Blob:
+    return received[key]
 
 
 _open: list[_Sandbox] = []

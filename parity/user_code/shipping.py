@@ -12,6 +12,7 @@ import os
 import pickle
 import sys
 import threading
+import warnings
 from collections import ChainMap
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -21,14 +22,17 @@ from types import CodeType, ModuleType
 from typing import Any, NamedTuple
 
 import cloudpickle
+import numpy
 import torch
 
-from parity.errors import UserError, describe
+from parity.core.blobs import Blob
 from parity.core.randomness import RandomState
+from parity.errors import UserError, describe
 from parity.user_code.ownership import is_installed, is_users, place_of
 from parity.user_code.patches import Patch
 from parity.user_code.syntax import nested_code
 
+_BLOB_BYTES = 2**16
 _MODULE_FACTS = ("__name__", "__file__", "__package__")
 
 
@@ -49,6 +53,12 @@ class Reach:
     variables: dict[ModuleType, set[str]] = field(default_factory=dict)
     # By the `id` of the value that they make.
     recipes: dict[int, Recipe] = field(default_factory=dict)
+    # The top-level statements that change a library by a call, which each copy of the code repeats.
+    effects: list[Recipe] = field(default_factory=list)
+    # Classes that the code finds without naming them.
+    subclasses: list[type] = field(default_factory=list)
+    # Environment variables that a library reads for the code, with the values that they have here.
+    environment: dict[str, str] = field(default_factory=dict)
     # The source of each file, for tracebacks and for TorchScript.
     lines: dict[str, list[str]] = field(default_factory=dict)
     # Where to look for a module whose name the code works out as it runs, which can't travel with it.
@@ -84,6 +94,23 @@ def _register_hooks(tensor: torch.Tensor, hooks: list[list[Callable[..., Any]]])
     for register, kind in zip((tensor.register_hook, tensor.register_post_accumulate_grad_hook), hooks, strict=True):
         for hook in kind:
             register(hook)
+
+
+def _typed_storage(storage: torch.UntypedStorage, dtype: torch.dtype) -> Any:
+    return torch.TypedStorage(wrap_storage=storage, dtype=dtype, _internal=True)
+
+
+def _storage(buffer: Any) -> torch.UntypedStorage:
+    # A blob has been copied already.
+    return torch.from_numpy(buffer if isinstance(buffer, numpy.ndarray) else _own_copy(buffer)).untyped_storage()
+
+
+def _own_copy(buffer: Any) -> numpy.ndarray:
+    """Returns bytes that a run may write to, aligned as torch aligns its own."""
+    source = numpy.frombuffer(buffer, numpy.uint8)
+    copy = torch.empty(len(source), dtype=torch.uint8, device="cpu").numpy()
+    copy[:] = source
+    return copy
 
 
 def _cached(options: dict[str, Any], function: Callable[..., Any]) -> Any:
@@ -129,11 +156,18 @@ class _Pickler(cloudpickle.Pickler):
     dispatch_table = _REDUCERS
 
     def __init__(self, file: io.BytesIO, used: dict[ModuleType, set[str]], recipes: dict[int, Recipe]) -> None:
-        super().__init__(file)
+        super().__init__(file, buffer_callback=self._set_aside)
+        self.blobs: list[Blob] = []
         self.used, self.recipes, self.places = used, recipes, {id(os.environ): ("environ", "")}
         for module in used:
             self.globals_ref[id(vars(module))] = namespace = {"__name__": module.__name__}
             self.places |= {id(module): ("module", module.__name__), id(namespace): ("globals", module.__name__)}
+
+    def _set_aside(self, buffer: pickle.PickleBuffer) -> bool:
+        """Returns False for a buffer that is large enough to travel as a blob."""
+        if is_large := buffer.raw().nbytes >= _BLOB_BYTES:
+            self.blobs.append(Blob.of(buffer.raw()))
+        return not is_large
 
     def persistent_id(self, value: object) -> object:
         return self.places.get(id(value))
@@ -145,6 +179,11 @@ class _Pickler(cloudpickle.Pickler):
             return _replay, (*recipe, needed)
         if isinstance(value, torch.Tensor):
             return _with_hooks(value)
+        # Torch would pickle a block of memory again for each tensor that views it, and they would then be apart.
+        if isinstance(value, torch.TypedStorage):
+            return _typed_storage, (value._untyped_storage, value.dtype)
+        if isinstance(value, torch.UntypedStorage) and value.device.type == "cpu" and value.nbytes():
+            return _storage, (pickle.PickleBuffer(torch.empty(0, dtype=torch.uint8).set_(value).numpy().data),)
         how = super().reducer_override(value)
         if isinstance(value, type) and how is not NotImplemented and len(how) > 2:
             # Given its tracking id, cloudpickle would hand every run of a process the same class.
@@ -153,8 +192,8 @@ class _Pickler(cloudpickle.Pickler):
 
 
 class _Unpickler(pickle.Unpickler):
-    def __init__(self, content: bytes, modules: dict[str, ModuleType]) -> None:
-        super().__init__(io.BytesIO(content))
+    def __init__(self, blobs: list[Blob], modules: dict[str, ModuleType]) -> None:
+        super().__init__(io.BytesIO(blobs[0].content), buffers=(_own_copy(blob.content) for blob in blobs[1:]))
         self.modules = modules
 
     def persistent_load(self, place: tuple[str, str]) -> object:
@@ -173,6 +212,8 @@ class Parcel:
         self.modules = {module.__name__: _facts(module) for module in used}
         self.folders = list(dict.fromkeys(folder for reach in reaches for folder in reach.folders))
         patches = list({(id(patch.root), patch.path): patch for reach in reaches for patch in reach.patches}.values())
+        effects = list(dict.fromkeys((each.module, each.code) for reach in reaches for each in reach.effects))
+        self.environment = {name: value for reach in reaches for name, value in reach.environment.items()}
         # Those found last come first, since the others may need them as they are unpickled.
         variables = [_Assignment(module, name) for module, names in reversed(used.items()) for name in sorted(names)]
         pickler = _Pickler(file := io.BytesIO(), used, {i: r for each in reaches for i, r in each.recipes.items()})
@@ -181,8 +222,11 @@ class Parcel:
                 if sys.modules.get(module.__name__) is module:
                     cloudpickle.register_pickle_by_value(module)
                     stack.callback(cloudpickle.unregister_pickle_by_value, module)
-            pickler.dump((variables, functions, patches))
-        self.content = file.getvalue()
+            pickler.dump(
+                (variables, [cls for reach in reaches for cls in reach.subclasses], effects, functions, patches)
+            )
+        # The pickle, and then the large arrays that it refers to.
+        self.blobs = [Blob.of(file.getbuffer()), *pickler.blobs]
 
 
 def _facts(module: ModuleType) -> dict[str, Any]:
@@ -197,10 +241,15 @@ class Program:
         self.modules = {name: ModuleType(name) for name in parcel.modules}
         for name, facts in parcel.modules.items():
             vars(self.modules[name]).update(facts)
-        self._parcel, self._environment = parcel, dict(environment)
+        self._parcel, self._environment = parcel, parcel.environment | environment
         self._patches: list[Patch] = []
         with self.active():
-            _, self.functions, patches = _Unpickler(parcel.content, self.modules).load()
+            # A class lists its subclasses only while something holds them.
+            _, self._subclasses, effects, self.functions, patches = _Unpickler(parcel.blobs, self.modules).load()
+            for module, code in effects:
+                # Libraries warn when a name is registered again.
+                with warnings.catch_warnings(action="ignore"):
+                    exec(code, vars(module))
         self._patches = patches
         self.replaces_functions = any(callable(patch.value) for patch in patches)
 

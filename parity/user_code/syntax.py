@@ -34,7 +34,24 @@ class Source:
     def assigned_attributes(self) -> list[Chain]:
         """The dotted names that are assigned to anywhere, such as `nn.Linear.forward`."""
         stores = [node for node in ast.walk(self.tree) if isinstance(getattr(node, "ctx", None), ast.Store)]
-        return sorted({chain for node in stores if len(chain := dotted(node)) > 1})
+        found = {chain for node in stores if len(chain := dotted(node)) > 1}
+        for node in ast.walk(self.tree):
+            match node:
+                case ast.Call(ast.Name("setattr"), [owner, ast.Constant(str(name)), _]) if dotted(owner):
+                    found.add((*dotted(owner), name))
+        return sorted(found)
+
+    @functools.cached_property
+    def imports(self) -> dict[str, str]:
+        """The full name behind each name that is imported anywhere, inside a function too."""
+        found: dict[str, str] = {}
+        for node in ast.walk(self.tree):
+            if isinstance(node, ast.Import):
+                found |= {a.asname: a.name for a in node.names if a.asname}
+                found |= {top: top for a in node.names if not a.asname and (top := a.name.partition(".")[0])}
+            elif isinstance(node, ast.ImportFrom):
+                found |= {a.asname or a.name: f"{node.module}.{a.name}" for a in node.names}
+        return found
 
 
 def source_of(filename: str) -> Source:

@@ -10,16 +10,16 @@ import pytest
 import torch
 
 import parity
-from parity.cli.commands import app
-from parity.errors import UserError
 from parity.analysis import pages
 from parity.analysis.diagnosis import figures, weights
 from parity.analysis.diagnosis.examination import examine, rank_trend
 from parity.analysis.diagnosis.findings import finding
-from parity.runs.catalog import MODELS
+from parity.cli.commands import app
 from parity.core.files import weights_name
+from parity.core.registry import MODELS
 from parity.core.result import Point, Result
 from parity.core.result import Test as Score
+from parity.errors import UserError
 from parity.store.ledger import Ledger
 from parity.store.store import Store
 from parity.sweep.script import load_script

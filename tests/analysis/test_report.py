@@ -10,12 +10,12 @@ from mlflow import MlflowClient
 from typer.testing import CliRunner
 
 from benchmarks import synthetic
-from parity.cli.entry import app
-from parity.errors import UserError
 from parity.analysis.report import write_report
 from parity.analysis.report.table import COUNT, MOST_ROWS, TEXT, Table
-from parity.store.store import Store
+from parity.cli.entry import app
+from parity.errors import UserError
 from parity.integrations.mlflow.reports import EXPERIMENT, log_report
+from parity.store.store import Store
 from tests.report_support import changed, ledger_of, record, users
 from tests.system.support import free_port
 

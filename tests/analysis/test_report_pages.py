@@ -5,8 +5,8 @@ import matplotlib
 import pytest
 from PIL import Image
 
-from parity.errors import UserError
 from parity.analysis import pages
+from parity.errors import UserError
 
 
 def test_a_figure_ignores_the_users_style_and_leaves_it_alone():

@@ -5,11 +5,11 @@ import subprocess
 
 import pytest
 
-from parity.errors import UserError
 from parity.analysis.latex import comment, tabular
 from parity.analysis.over_seeds import over_seeds
 from parity.core import result as results
 from parity.core.result import Point, Result
+from parity.errors import UserError
 from parity.store.ledger import Link, Record
 from tests.support import one_run
 

@@ -11,14 +11,14 @@ import numpy as np
 import pytest
 
 from parity import Sweep, grid, protocol
-from parity.errors import UserError
 from parity.analysis import export
 from parity.analysis.over_seeds import over_seeds
 from parity.analysis.scope import records_in_scope
 from parity.core import registry as catalog
 from parity.core.result import Point, Result
-from parity.core.run import Model
 from parity.core.settings import setting_like
+from parity.core.specs import Model
+from parity.errors import UserError
 from parity.store.ledger import Ledger, Record
 from parity.store.lock import claim
 from parity.store.store import Store

@@ -4,10 +4,10 @@ import re
 
 import pytest
 
-from parity.errors import UserError, describe
-from parity.printable import LONGEST_LINE, printable
 from parity.analysis import pages
 from parity.core.result import Point, Result
+from parity.errors import UserError, describe
+from parity.printable import LONGEST_LINE, printable
 from parity.store.ledger import Ledger, Record
 from parity.store.lock import claim
 from parity.store.store import Store

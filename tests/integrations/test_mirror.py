@@ -12,11 +12,11 @@ from mlflow.exceptions import MlflowException
 from sqlalchemy import Engine, event
 
 from parity.core.result import Point, Result
-from parity.store.ledger import Ledger, Link
-from parity.store.store import Store
 from parity.integrations.mlflow.copier import Copier
 from parity.integrations.mlflow.database import local_database
 from parity.integrations.mlflow.experiment import Experiment
+from parity.store.ledger import Ledger, Link
+from parity.store.store import Store
 from tests.support import runs
 from tests.system.support import assert_mirrored, mlflow_runs
 

@@ -11,9 +11,9 @@ from mlflow.store.db import utils as databases
 from mlflow.tracking._tracking_service.utils import _artifact_repos_cache
 
 from parity.errors import StoreError
-from parity.store.store import Store
 from parity.integrations.mlflow import copier, process, reports
 from parity.integrations.mlflow.database import local_database, prepare
+from parity.store.store import Store
 
 
 @pytest.fixture

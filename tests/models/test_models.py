@@ -14,10 +14,9 @@ from safetensors.torch import load_file, save_file
 from sklearn.svm import SVC
 
 from parity.errors import UserError
-from parity.models.standard import pretrained
-from parity.models.svm import module as svm
 from parity.models import lstm as orthogonal
-from parity.models.standard import NETS
+from parity.models.standard import NETS, pretrained
+from parity.models.svm import module as svm
 from parity.tasks.parity_images.data import ParityImages
 from parity.training.engine import Engine
 from parity.training.instance import initial_module

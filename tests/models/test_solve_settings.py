@@ -6,8 +6,8 @@ import pytest
 import torch
 from torch import nn
 
+from parity.core.registry import MODELS
 from parity.errors import UserError
-from parity.runs.catalog import MODELS
 from parity.tasks.parity_images.data import ParityImages
 from parity.training.engine import Engine
 from parity.training.instance import initial_module

@@ -9,9 +9,9 @@ import pytest
 import torch
 
 from parity import protocol
-from parity.errors import UserError
 from parity.core.result import Point, Result
 from parity.core.run import without
+from parity.errors import UserError
 from parity.store.ledger import Ledger
 from parity.store.store import Store
 from parity.sweep.script import load_script

@@ -7,9 +7,9 @@ import threading
 
 import pytest
 
-from parity.errors import StoreError, UserError
 from parity.core.files import checkpoint_steps
 from parity.core.result import Point, Result
+from parity.errors import StoreError, UserError
 from parity.store.ledger import Ledger
 from parity.store.lock import claim, has_driver
 from parity.store.store import Store

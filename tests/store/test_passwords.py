@@ -7,9 +7,9 @@ from urllib.parse import quote
 import pytest
 
 from parity.errors import UserError
+from parity.integrations.mlflow import ui
 from parity.store.passwords import redact, without_secrets
 from parity.store.store import Store
-from parity.integrations.mlflow import ui
 
 PASSWORDS = [f"hunter{mark}xyzzy" for mark in ("", "?", "?a=", "#", "/", "@", ":", "://", "%3F", " ", ";", "[", "\n")]
 FORMS = ["http://me:{}@127.0.0.1:9/a", "me:{}@127.0.0.1:9", "//me:{}@127.0.0.1", "postgresql://127.0.0.1/d?password={}"]

@@ -9,8 +9,8 @@ import torch
 from parity.analysis.export import columns
 from parity.analysis.report import write_report
 from parity.analysis.summary import counts, findings
-from parity.runs.catalog import make_run
 from parity.core.files import checkpoint_steps, weights_name
+from parity.core.registry import make_run
 from parity.store.ledger import Ledger
 from parity.store.store import Store
 from parity.training.engine import Engine

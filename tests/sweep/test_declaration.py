@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 import parity
 from parity import protocol
-from parity.errors import UserError
 from parity.core.run import packable
+from parity.errors import UserError
 from parity.sweep import declaration
 from parity.sweep.script import load_script
 from parity.sweep.selection import Selection

@@ -15,15 +15,13 @@ from torch import nn
 
 import parity
 from parity.analysis.summary import findings
-from parity.runs.catalog import MODELS
-from parity.runs.catalog import OPTIMIZERS
-from parity.runs.catalog import make_run
+from parity.core.registry import MODELS, OPTIMIZERS, make_run
 from parity.core.result import Point, Result
 from parity.core.result import Test as Score
+from parity.integrations.optuna.search import Search, importance
 from parity.store.ledger import Ledger
 from parity.store.store import Store, sqlite_uri
 from parity.sweep.follow_up import FollowUps
-from parity.integrations.optuna.search import Search, importance
 from parity.sweep.versions import is_current
 from tests.support import runs
 

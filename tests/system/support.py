@@ -14,9 +14,9 @@ import psutil
 from mlflow import MlflowClient
 from mlflow.entities import ViewType
 
+from parity.integrations.mlflow.process import QUIET
 from parity.store.ledger import Ledger
 from parity.store.store import Store
-from parity.integrations.mlflow.process import QUIET
 from tests.support import values
 
 ROOT = Path(__file__).parents[2]

@@ -16,8 +16,8 @@ from parity.errors import StoreError
 from parity.store import lock
 from parity.store.store import MissingFile, Store, sqlite_uri
 from tests.support import runs
-from tests.system.support import free_port, wait_for
 from tests.sweep.test_follow_up import drive
+from tests.system.support import free_port, wait_for
 
 
 class Server:

@@ -7,8 +7,8 @@ import torch
 from torch import nn
 
 import parity
-from parity.errors import UserError
 from parity.core.run import packable
+from parity.errors import UserError
 from parity.tasks.surfaces import data as surfaces
 from parity.training.engine import Engine
 from parity.training.instance import initial_module

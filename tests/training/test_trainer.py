@@ -11,8 +11,8 @@ import torch.nn.functional as F
 from torch import nn
 
 import parity
-from parity.errors import StoreError
 from parity.core.files import checkpoint_steps, weights_name
+from parity.errors import StoreError
 from parity.store.store import Store
 from parity.tasks.parity_images.data import ParityImages
 from parity.training.engine import Engine

@@ -10,9 +10,9 @@ import torch
 from torch import nn
 
 import parity
-from parity.errors import UserError
 from parity.analysis.export import columns
 from parity.core.result import Result
+from parity.errors import UserError
 from parity.store.ledger import Record
 from parity.sweep.script import load_script
 from parity.training.engine import Engine

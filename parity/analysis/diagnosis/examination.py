@@ -8,12 +8,12 @@ import torch
 from numpy.polynomial import Polynomial
 from torch import Tensor
 
-from parity.diagnostics import Alignment, Diagnosis
-from parity.diagnostics.problem import Problem
-from parity.diagnostics.summary import summarised
 from parity.analysis.criteria import CLEAR_SIGNAL
 from parity.core import chance
 from parity.core.run import Run
+from parity.diagnostics import Alignment, Diagnosis
+from parity.diagnostics.problem import Problem
+from parity.diagnostics.summary import summarised
 from parity.tasks.surfaces.data import training_grid
 from parity.training.engine import Engine
 from parity.training.instance import Instance, data_of, input_dtype

@@ -8,14 +8,14 @@ import torch
 from matplotlib.ticker import EngFormatter
 from torch import Tensor
 
-from parity.diagnostics import Alignment, Diagnosis
-from parity.tasks.parity_images.files import sheet
 from parity.analysis.diagnosis.examination import Examination, RankTrend
 from parity.analysis.diagnosis.weights import Weights
 from parity.analysis.pages import COLOURS, GREY, drawing, inline, literal
-from parity.models.mlp import TRAIN_SIDE
 from parity.core.result import Result
+from parity.diagnostics import Alignment, Diagnosis
+from parity.models.mlp import TRAIN_SIDE
 from parity.tasks.parity_images.data import ENCODINGS
+from parity.tasks.parity_images.files import sheet
 
 BLUE, RED, GREEN = COLOURS[:3]
 

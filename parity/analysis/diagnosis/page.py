@@ -4,7 +4,6 @@ import math
 from pathlib import Path
 from typing import Any
 
-from parity.diagnostics import Alignment
 from parity.analysis import pages
 from parity.analysis.diagnosis import figures
 from parity.analysis.diagnosis.examination import Examination, RankTrend, rank_trend, spread
@@ -13,6 +12,7 @@ from parity.analysis.diagnosis.weights import SAME_CURVE, Weights, departure
 from parity.analysis.phrases import percent
 from parity.core.result import Result
 from parity.core.settings import show
+from parity.diagnostics import Alignment
 from parity.store.ledger import Record
 
 # A deep network has every layer in the tables, and this many in a figure.

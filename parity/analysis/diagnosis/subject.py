@@ -2,11 +2,10 @@
 
 from collections.abc import Mapping
 
+from parity.core.registry import MODELS, OPTIMIZERS, make_run
+from parity.core.run import Run
+from parity.core.specs import Model, Optimizer
 from parity.errors import UserError
-from parity.runs.catalog import MODELS
-from parity.runs.catalog import OPTIMIZERS
-from parity.runs.catalog import make_run
-from parity.core.run import Model, Optimizer, Run
 from parity.store.ledger import Record
 from parity.sweep.versions import current_code
 

@@ -9,17 +9,17 @@ from typing import Literal
 import torch
 
 from parity.compute import measure
-from parity.errors import UserError
 from parity.core.files import Files, weights_name
 from parity.core.result import Result
 from parity.core.run import Run
+from parity.errors import UserError
 from parity.training.allocator import Trimmer
 from parity.training.checkpoints import Checkpoints, Doubtful
-from parity.training.train_loop import train_loop
 from parity.training.engine import Engine
 from parity.training.pack import Pack
 from parity.training.stepper import StateDict
 from parity.training.tracing import work_of
+from parity.training.train_loop import train_loop
 
 log = logging.getLogger(__name__)
 # Losses that differ by less than this share count as the same curve.

@@ -68,9 +68,9 @@ def example_images() -> list[str]:
     """The same images without pre-attention and with it."""
     import torch
 
-    from parity.tasks.parity_images.files import sheet
     from parity.sweep.declaration import Sweep, grid
     from parity.tasks.parity_images.data import ParityImages
+    from parity.tasks.parity_images.files import sheet
 
     sheets = []
     for run in Sweep("examples", grid(pre_attention=[False, True], encoding="raw")).runs():

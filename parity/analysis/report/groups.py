@@ -5,11 +5,10 @@ from functools import cache
 from typing import NamedTuple
 
 from parity import protocol
-from parity.runs.catalog import DESCENT
-from parity.runs.catalog import IMAGES
-from parity.runs.catalog import MODELS
 from parity.core.code import NAMED_BY
-from parity.core.run import Run, Settings
+from parity.core.registry import DESCENT, IMAGES, MODELS
+from parity.core.run import Run
+from parity.core.specs import Settings
 from parity.store.ledger import Record
 from parity.sweep.declaration import Sweep
 

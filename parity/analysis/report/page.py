@@ -15,9 +15,9 @@ from parity.analysis.report.evidence import Evidence
 from parity.analysis.report.groups import Group
 from parity.analysis.report.table import Table
 from parity.core import chance
+from parity.integrations.mlflow.reports import log_report
 from parity.store.ledger import Ledger
 from parity.sweep.declaration import Sweep
-from parity.integrations.mlflow.reports import log_report
 
 log = logging.getLogger(__name__)
 _NAMED_SWEEPS = 8

@@ -8,8 +8,7 @@ from dataclasses import dataclass
 from parity.analysis.criteria import beats_chance
 from parity.analysis.report.groups import architecture
 from parity.core import chance
-from parity.runs.catalog import MODELS
-from parity.runs.catalog import make_run
+from parity.core.registry import MODELS, make_run
 from parity.store.ledger import Record
 from parity.training.tracing import GUESS, work_of
 

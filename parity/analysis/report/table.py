@@ -7,8 +7,8 @@ from typing import Any
 
 from parity.analysis.export import write_csv
 from parity.analysis.latex import tabular
-from parity.analysis.output import replacing
 from parity.analysis.phrases import percent
+from parity.core.output import replacing
 
 # How a column's values are shown. CSV holds the values themselves.
 Format = Callable[[Any], str]

@@ -9,11 +9,11 @@ from mlflow.entities import Run as MlflowRun
 from mlflow.exceptions import MlflowException
 
 from parity.core.settings import show
-from parity.store.ledger import Ledger, Record
-from parity.store.store import Store
 from parity.integrations.mlflow import contents, database
 from parity.integrations.mlflow.contents import PARENT, STATUS, Version, start_time
 from parity.integrations.mlflow.experiment import Experiment, hour_of, mark_of
+from parity.store.ledger import Ledger, Record
+from parity.store.store import Store
 
 # log_batch takes 1,000 items, and the first call also carries the params and tags.
 _METRICS_PER_CALL = 800

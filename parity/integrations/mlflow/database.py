@@ -8,9 +8,9 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from parity.errors import UserError
 from parity.core.disk_cache import cache_lock, remembered_bytes
 from parity.core.run import digest
+from parity.errors import UserError
 from parity.store.store import DAMAGED, Store, sqlite_uri
 
 if TYPE_CHECKING:

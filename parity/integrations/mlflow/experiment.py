@@ -11,9 +11,9 @@ from mlflow.entities import Run as MlflowRun
 from mlflow.entities import ViewType
 
 from parity.core.run import digest
-from parity.store.store import Store
 from parity.integrations.mlflow import database, view
 from parity.integrations.mlflow.contents import Version
+from parity.store.store import Store
 
 _HOUR = 3_600_000
 

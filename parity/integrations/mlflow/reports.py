@@ -7,13 +7,13 @@ import subprocess
 import sys
 from pathlib import Path
 
-from parity.errors import describe
-from parity.core.run import digest
-from parity.store.passwords import redact, without_secrets
-from parity.store.store import Store
 from parity.core.process_cleanup import cleaning_up
+from parity.core.run import digest
+from parity.errors import describe
 from parity.integrations.mlflow.process import QUIET
 from parity.integrations.mlflow.ui import is_server
+from parity.store.passwords import redact, without_secrets
+from parity.store.store import Store
 
 log = logging.getLogger(__name__)
 

@@ -10,15 +10,15 @@ import threading
 import time
 from collections.abc import Callable
 
+from parity.core.process_cleanup import cleaning_up
 from parity.errors import UserError, describe
+from parity.integrations.mlflow import view
+from parity.integrations.mlflow.database import artifacts, local_database
+from parity.integrations.mlflow.process import QUIET, mirroring
 from parity.store.ledger import Ledger
 from parity.store.lock import claim, has_driver
 from parity.store.passwords import redact, without_secrets
 from parity.store.store import Store
-from parity.core.process_cleanup import cleaning_up
-from parity.integrations.mlflow import view
-from parity.integrations.mlflow.database import artifacts, local_database
-from parity.integrations.mlflow.process import QUIET, mirroring
 
 log = logging.getLogger(__name__)
 

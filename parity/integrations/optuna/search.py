@@ -17,15 +17,14 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution, Floa
 from optuna.trial import FrozenTrial, TrialState
 from sqlalchemy.exc import OperationalError, SQLAlchemyError
 
-from parity.errors import UserError, describe
-from parity.runs.catalog import MODELS
-from parity.runs.catalog import make_run
 from parity.core.code import NAMED_BY
+from parity.core.registry import make_run
 from parity.core.run import Run, digest, without
+from parity.errors import UserError, describe
+from parity.integrations.optuna import database
 from parity.store.ledger import Record
 from parity.store.store import DAMAGED, Store, sqlite_uri
-from parity.sweep.declaration import Sweep, grid
-from parity.integrations.optuna import database
+from parity.sweep.expansion import varied
 from parity.sweep.ranking import merit
 from parity.training.tracing import GUESS, work_of
 
@@ -111,10 +110,8 @@ class Search:
     def _run(self, params: dict[str, Any]) -> Run | None:
         """None for values that the model refuses."""
         rounded = {name: float(f"{value:.4g}") if isinstance(value, float) else value for name, value in params.items()}
-        settings = without(self.origin.settings, NAMED_BY) | rounded
         try:
-            # As a sweep declares it, which drops the settings that no longer apply and fills those that come to.
-            [run] = Sweep("trial", grid(**settings)).runs()
+            run = varied(make_run(self.origin.settings), rounded)
         except UserError:
             return None
         # A user's model says so only when it is built, as with a width that its heads don't divide.
@@ -175,10 +172,12 @@ def _thirds(values: list[Any]) -> list[int]:
 def _space(parents: list[Record]) -> dict[str, Any]:
     """Around every parent at once."""
     space: dict[str, BaseDistribution] = {}
-    for name, setting in MODELS[parents[0].settings["model"]].settings.items():
-        if setting.nearby and name in parents[0].settings:
+    specs = make_run(parents[0].settings).specs
+    # Another value of a task's setting would pose another problem.
+    for name, setting in without(specs.settings, [setting.name for setting in specs.task.own]).items():
+        if setting.nearby and all(name in parent.settings for parent in parents):
             values = sorted({value for parent in parents for value in setting.nearby(parent.settings[name])})
-            if isinstance(values[0], float):
+            if values and isinstance(values[0], float):
                 space[name] = FloatDistribution(float(f"{values[0]:.4g}"), float(f"{values[-1]:.4g}"), log=True)
             elif len(values) > 1:
                 space[name] = CategoricalDistribution(values)

@@ -7,7 +7,7 @@ import shutil
 import site
 import socket
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from functools import partial
@@ -19,19 +19,22 @@ from filelock import FileLock, Timeout
 from ray._private import parameter
 
 import parity
-from parity.errors import UserError, describe
-from parity.core.files import Files
-from parity.core.version import code_version
-from parity.store.store import ENDPOINT_VARIABLES, Store
-from parity.sweep import forecast
 from parity.core import temporary
-from parity.sweep.packing import Capacity
+from parity.core.files import Files
+from parity.core.run import Run
+from parity.core.version import code_version
+from parity.errors import UserError, describe
 from parity.integrations.ray.nodes import Nodes, survey
 from parity.integrations.ray.relay import relaying
+from parity.store.store import ENDPOINT_VARIABLES, Store
+from parity.sweep import forecast
+from parity.sweep.packing import Capacity
 
 log = logging.getLogger(__name__)
 # Where S3 is. Keys are never sent: a worker that has none goes through the relay.
 _S3_VARIABLES = (*ENDPOINT_VARIABLES, "AWS_REGION", "AWS_DEFAULT_REGION", "AWS_EC2_METADATA_DISABLED")
+# One for the process, since Ray keeps the first that it reads.
+_TOKEN = secrets.token_hex(32)
 _SCRATCH_PREFIX = "parity-"
 # Ray puts sockets about 65 characters below its folder, and a socket's path may have 103.
 _LONGEST_TEMP_FOLDER = 18
@@ -54,11 +57,11 @@ class Cluster:
 
 
 @contextmanager
-def connect(store: Store) -> Iterator[Cluster]:
+def connect(store: Store, runs: Iterable[Run] = ()) -> Iterator[Cluster]:
     address = forecast.cluster_address()
     with _scratch() as scratch:
         try:
-            with _join(address, store, scratch) if address else nullcontext(_start(store, scratch)) as cluster:
+            with _join(address, store, scratch) if address else nullcontext(_start(store, scratch, runs)) as cluster:
                 yield cluster
         finally:
             ray.shutdown()
@@ -97,13 +100,15 @@ def _knock(address: str) -> None:
         socket.create_connection((host.strip("[]"), int(port)), timeout=20).close()
 
 
-def _start(store: Store, scratch: Path) -> Cluster:
+def _start(store: Store, scratch: Path, runs: Iterable[Run]) -> Cluster:
+    shipments = {id(run.shipment): run.shipment for run in runs if run.shipment}.values()
+    blobs = {blob.key: len(blob.content) for shipment in shipments for blob in shipment.blobs}
     device = forecast.local_device()
     # The head asks cloud metadata addresses where it is, unless its HOME holds this file. No switch exists.
     (scratch / "ray_bootstrap_config.yaml").write_text("{}")
     home = str(Path.home())
     # A token of its own keeps other users of the machine out, and Ray from writing one into the real HOME.
-    os.environ.update(RAY_AUTH_MODE="token", RAY_AUTH_TOKEN=secrets.token_hex(32))
+    os.environ.update(RAY_AUTH_MODE="token", RAY_AUTH_TOKEN=_TOKEN)
     # The head posts an "opted out" report even with statistics off. A URL with no scheme sends nothing.
     quiet = {"HOME": str(scratch), "RAY_USAGE_STATS_REPORT_URL": "nowhere", "PYTHONUSERBASE": site.getuserbase()}
     # `ray.init` gives its agent a fixed port, and retries it for seconds where another Ray on the machine has it.
@@ -115,8 +120,8 @@ def _start(store: Store, scratch: Path) -> Cluster:
             num_cpus=forecast.local_cores() if forecast.local_cores() != os.cpu_count() else None,
             num_gpus=device.gpus,
             include_dashboard=False,
-            # Only settings and results pass through it.
-            object_store_memory=100 * 2**20,
+            # Only settings and results pass through it, and what a user's script holds.
+            object_store_memory=100 * 2**20 + int(1.1 * sum(blobs.values())),
             # Ray opens its own folder to every user, so that folder lies inside the private one.
             _temp_dir=str(scratch / "ray"),
         )

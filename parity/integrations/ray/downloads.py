@@ -10,8 +10,8 @@ from contextlib import suppress
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from parity.errors import describe
 from parity.core.run import Run
+from parity.errors import describe
 from parity.integrations.ray.cluster import Cluster
 
 log = logging.getLogger(__name__)

@@ -6,9 +6,9 @@ import time
 from ray.tune.experiment import Trial
 
 from parity.core.result import Result
+from parity.integrations.ray.nodes import Nodes
 from parity.sweep import forecast
 from parity.sweep.packing import Job
-from parity.integrations.ray.nodes import Nodes
 
 log = logging.getLogger(__name__)
 _SECONDS_BETWEEN_LOOKS = 2.0

@@ -15,8 +15,8 @@ import ray
 import tenacity
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from parity.errors import StoreError, describe
 from parity.core.files import Files
+from parity.errors import StoreError, describe
 from parity.store import lock
 from parity.store.store import Store
 

@@ -9,19 +9,24 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Protocol
 
+import numpy
+import ray
 from ray import cloudpickle, tune
 from ray.tune.experiment import Trial
 from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
-from parity.errors import StoreError
+from parity.core import blobs
 from parity.core.result import Result
-from parity.sweep import forecast, worker
-from parity.sweep.packing import Job, PackQueue
+from parity.errors import StoreError
 from parity.integrations.ray import worker_failures
 from parity.integrations.ray.cluster import Cluster
 from parity.integrations.ray.health_checks import HealthChecks
+from parity.sweep import forecast, worker
+from parity.sweep.packing import Job, PackQueue
 from parity.training import allocator
+
+_LEAST_STORED_BYTES = 2**16
 
 
 class Coordinator(Protocol):
@@ -40,8 +45,8 @@ class Coordinator(Protocol):
 class _Sealed:
     """A value that Tune passes on without copying it, flattening it or writing it into a trial's name."""
 
-    def __init__(self, value: object) -> None:
-        self.content = cloudpickle.dumps(value)
+    def __init__(self, value: object, send: Callable[[blobs.Blob], tuple[Any, ...]] = blobs.Blob.__reduce__) -> None:
+        self.content = blobs.dumps(value, send, cloudpickle.CloudPickler)
 
     def open(self) -> Any:
         content, self.content = self.content, b""
@@ -52,6 +57,10 @@ class _Sealed:
 
     def __repr__(self) -> str:
         return "sealed"
+
+
+def _fetched(key: str, reference: Any) -> blobs.Blob:
+    return blobs.Blob(key, ray.get(reference))
 
 
 class PackTrainable(tune.Trainable):
@@ -94,6 +103,7 @@ class _Packs(Searcher):
         super().__init__()
         self.coordinator, self.cluster, self.checkpoint_seconds = coordinator, cluster, checkpoint_seconds
         self.jobs: dict[str, Job] = {}
+        self._stored: dict[str, Any] = {}
 
     def suggest(self, trial_id: str) -> Any:
         if not self.coordinator.queue:
@@ -102,8 +112,16 @@ class _Packs(Searcher):
         job = self.jobs[trial_id] = self.coordinator.queue.take()
         memory = self.coordinator.queue.capacity.memory_per_core
         assignment = worker.Assignment(job, self.cluster.files, self.checkpoint_seconds, memory)
-        sealed = {"assignment": _Sealed(assignment), "environment": _Sealed(self.cluster.environment)}
+        sealed = {"assignment": _Sealed(assignment, self._send), "environment": _Sealed(self.cluster.environment)}
         return {"cpus": job.cpus, "gpus": job.gpus, **sealed}
+
+    def _send(self, blob: blobs.Blob) -> tuple[Any, ...]:
+        """Puts a large blob in Ray's object store, from which each node fetches it once for all its workers."""
+        if len(blob.content) < _LEAST_STORED_BYTES:
+            return blob.__reduce__()
+        if blob.key not in self._stored:
+            self._stored[blob.key] = ray.put(numpy.frombuffer(blob.content, numpy.uint8))
+        return _fetched, (blob.key, self._stored[blob.key])
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
         """Left to `_Listener`, which is told more."""

@@ -1,31 +1,28 @@
-"""The small convolutional networks: Experiment 2's grid, and those of the preliminary experiments."""
+"""The small convolutional networks of Experiment 2's grid. They also fit any other task's images."""
 
+import math
 from collections import Counter
 from functools import reduce
 from typing import Any
 
 from parity.core import work
-from parity.core.registry import DESCENT, IMAGES, PARITY, SIDE, add, with_defaults
-from parity.core.run import Model, Run
-from parity.core.settings import Setting, choice, half_to_double, integer, one_either_way, real
+from parity.core.run import Run
+from parity.core.settings import Setting, choice, half_to_double, integer, one_either_way, share
+from parity.core.specs import Model
 from parity.core.work import Work
+
+_LARGEST_KERNEL = 13
 
 
 def _kernel_size(value: Any) -> int:
-    size = integer(1, SIDE - 1)(value)
+    size = integer(1, _LARGEST_KERNEL)(value)
     if size % 2 == 0:
         raise ValueError("it takes an odd number, so that padding is the same on both sides")
     return size
 
 
 def _nearby_kernel_sizes(size: int) -> list[int]:
-    return [other for other in (size - 2, size, size + 2) if 0 < other < SIDE]
-
-
-def _share(value: Any) -> float:
-    if not 0 < (share := real(value)) < 1:
-        raise ValueError("it takes a share above 0 and below 1, such as 0.25")
-    return share
+    return [other for other in (size - 2, size, size + 2) if 0 < other <= _LARGEST_KERNEL]
 
 
 def _nearby_shifts(shift: float) -> list[float]:
@@ -33,9 +30,9 @@ def _nearby_shifts(shift: float) -> list[float]:
 
 
 SIGNED_INITS, SHIFTED_INITS = ("sparse", "signs"), ("sparse", "shifted")
-_HAS_CONV = ("conv_layers", bool)
+HAS_CONV = ("conv_layers", bool)
 CONV_LAYERS = Setting("conv_layers", integer(0, 32), 1, "Convolution layers", nearby=one_either_way)
-KERNELS = Setting("kernels", integer(1, 8192), 8, "Kernels in each convolution", _HAS_CONV, half_to_double)
+KERNELS = Setting("kernels", integer(1, 8192), 8, "Kernels in each convolution", HAS_CONV, half_to_double)
 DENSE = (
     Setting("fc_layers", integer(0, 32), 1, "Hidden fully connected layers", nearby=one_either_way),
     Setting("fc_units", integer(1, 2**16), 8, "Units in each of them", ("fc_layers", bool), half_to_double),
@@ -50,27 +47,39 @@ def convolutions(run: Run) -> list[tuple[int, int]]:
 
 
 def _cnn_work(run: Run) -> Work:
-    layers, width = [], run.channels
+    layers, (width, *sides) = [], run.input_shape or (1,)
+    pixels = math.prod(sides)
     # A user's optimizer gets the plain module, which has none of the fast paths.
     fused = bool(run.optimizer_spec and run.optimizer_spec.elementwise)
     for kernels, size in convolutions(run):
-        layers.append(work.convolution(width, kernels, size, SIDE, spectral=fused))
+        layers.append(work.convolution(width, kernels, size, math.isqrt(pixels), spectral=fused))
         width = kernels
     if run.head in (None, "flatten"):
-        width *= SIDE**2
-    for units in [run.fc_units] * run.fc_layers + [2]:
+        width *= pixels
+    for units in [run.fc_units] * run.fc_layers + [run.outputs]:
         layers.append(work.dense(width, units))
         width = units
-    if fused and run.kernel_size == 1 and run.head == "flatten":
+    if fused and run.kernel_size == 1 and run.head == "flatten" and not run.task_spec.is_users:
         count = run.conv_layers
-        layers[: count + 1] = [work.by_colour(layers[:count], layers[count], 1 + 2 * run.channels, SIDE**2)]
+        layers[: count + 1] = [work.by_colour(layers[:count], layers[count], 1 + 2 * run.channels, pixels)]
     return reduce(Work.plus, layers)
 
 
-def _cnn_conflict(run: Run) -> str | None:
-    if run.withheld_patches and not 2 <= run.patch_size <= 4:
-        return f"withheld_patches needs a patch_size from 2 to 4, not {run.patch_size}: change one of the two"
+def image_conflict(run: Run) -> str | None:
+    """Says why a network of convolutions and dense layers can't take the task's inputs, if it can't."""
+    if (shape := run.input_shape) is None or (run.conv_layers and len(shape) != 3):
+        found = "several tensors, or vary in shape" if shape is None else f"of shape {shape}"
+        return (
+            f"the model {run.model} takes images of shape (channels, height, width), and the inputs of {run.task} are "
+            f"{found}: give the grid a model of your own{'' if shape is None else ', or conv_layers=0'}"
+        )
     return None
+
+
+def _cnn_conflict(run: Run) -> str | None:
+    if run.init in ("sparse", "signs", "shifted") and run.task_spec.is_users:
+        return f"init={run.init} is made for the parity images' patches, and not for the task {run.task}"
+    return image_conflict(run) if run.task_spec.name != "parity" else None
 
 
 def _cnn_label(run: Run) -> str:
@@ -86,14 +95,13 @@ def _cnn_label(run: Run) -> str:
     return " ".join(words) or "linear"
 
 
-add(
+SPECS = [
     Model(
         "cnn",
-        PARITY,
-        "parity.models.cnn.module:grid_cnn",
+        f"{__name__}.module:grid_cnn",
         own=(
             CONV_LAYERS,
-            Setting("kernel_size", _kernel_size, 3, "The side of a kernel", _HAS_CONV, _nearby_kernel_sizes),
+            Setting("kernel_size", _kernel_size, 3, "The side of a kernel", HAS_CONV, _nearby_kernel_sizes),
             KERNELS,
             Setting(
                 "pointwise_kernels",
@@ -104,67 +112,25 @@ add(
                 half_to_double,
             ),
             *DENSE,
-            Setting("head", choice(("flatten", "max", "sum")), "flatten", "How maps become a vector", _HAS_CONV),
+            Setting("head", choice(("flatten", "max", "sum")), "flatten", "How maps become a vector", HAS_CONV),
             Setting(
                 "init",
                 choice(("he", "sparse", "signs", "shifted")),
                 "he",
                 "How the first convolution starts",
-                _HAS_CONV,
+                HAS_CONV,
             ),
             Setting(
                 "init_shift",
-                _share,
+                share,
                 0.6,
                 "The share of a perfect match that a first kernel's starting bias takes away",
                 ("init", SHIFTED_INITS.__contains__),
                 _nearby_shifts,
             ),
         ),
-        common=(
-            *DESCENT,
-            *IMAGES,
-            Setting("withheld_patches", _share, None, "A control: keep this share of patches for validation and test"),
-        ),
         work=_cnn_work,
         label=_cnn_label,
         conflict=_cnn_conflict,
     )
-)
-
-
-add(
-    Model(
-        "pooled_cnn",
-        PARITY,
-        "parity.models.cnn.module:pooled_cnn",
-        own=(
-            CONV_LAYERS,
-            KERNELS,
-            Setting(
-                "first_kernels", integer(1, 8192), None, "Kernels in the first convolution", _HAS_CONV, half_to_double
-            ),
-            *DENSE,
-        ),
-        common=DESCENT + IMAGES,
-    )
-)
-
-
-def _handcrafted_conflict(run: Run) -> str | None:
-    if run.init == "handcrafted" and (run.encoding, run.precision) != ("handcrafted", "float32"):
-        return "the handcrafted weights need encoding=handcrafted and precision=float32; for others, set init=he"
-    return None
-
-
-add(
-    Model(
-        "handcrafted",
-        PARITY,
-        "parity.models.handcrafted.module:handcrafted",
-        own=(Setting("init", choice(("handcrafted", "he")), "handcrafted", "The paper's weights, or random ones"),),
-        # The set weights count exactly, with sums in the thousands, and bf16 can't.
-        common=with_defaults(DESCENT, precision="float32") + with_defaults(IMAGES, encoding="handcrafted"),
-        conflict=_handcrafted_conflict,
-    )
-)
+]

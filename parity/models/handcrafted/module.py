@@ -3,9 +3,9 @@
 import torch
 from torch import nn
 
-from parity.models.cnn.module import he_initialised
-from parity.runs.catalog import SIDE
 from parity.core.run import Run
+from parity.models.cnn.module import he_initialised
+from parity.tasks.parity_images import SIDE
 from parity.tasks.parity_images.data import ENCODINGS
 
 

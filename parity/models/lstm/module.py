@@ -5,8 +5,8 @@ import warnings
 import torch
 from torch import Tensor, nn
 
-from parity.runs.catalog import SIDE
 from parity.core.run import Run
+from parity.models.lstm import sequence_shape
 
 
 class Reader(nn.Module):
@@ -14,8 +14,7 @@ class Reader(nn.Module):
 
     def __init__(self, run: Run) -> None:
         super().__init__()
-        self.length, self.ways = SIDE if run.reads == "rows" else SIDE**2, 1 + run.bidirectional
-        width = run.channels * SIDE**2 // self.length
+        (self.length, width), self.ways = sequence_shape(run), 1 + run.bidirectional
         self.lstm = nn.LSTM(width, run.hidden, run.lstm_layers, bidirectional=run.bidirectional)
         self.output = nn.Linear(self.ways * run.hidden, 2)
 

@@ -6,29 +6,17 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
-from parity.models.mlp import hidden_sizes
 from parity.core.run import Run
-
-
-class ReLUWithShortcut(nn.Module):
-    """The ReLU of the first half of its input, plus the second half.
-
-    After a linear layer of twice the width it gives relu(Wx + b) + Px + c: a residual block with the
-    projection that unequal widths need, whose Jacobian keeps its rank whichever units are active.
-    """
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.relu = nn.ReLU()
-
-    def forward(self, inputs: Tensor) -> Tensor:
-        branch, shortcut = inputs.chunk(2, -1)
-        return self.relu(branch) + shortcut
+from parity.models.layers import ReLUWithShortcut
+from parity.models.mlp import hidden_sizes
 
 
 def mlp(run: Run) -> nn.Sequential:
     """Glorot weights and zero biases. Shortcuts start at zero, so `residual` starts as the plain network does."""
-    *hidden, last = (nn.init.xavier_uniform_(torch.empty(b, a)) for a, b in pairwise((2, *hidden_sizes(run), 1)))
+    *hidden, last = (
+        nn.init.xavier_uniform_(torch.empty(b, a))
+        for a, b in pairwise((*run.input_shape, *hidden_sizes(run), run.outputs))
+    )
     layers: OrderedDict[str, nn.Module] = OrderedDict()
     for number, weight in enumerate(hidden, 1):
         rows = torch.cat([weight, torch.zeros_like(weight)]) if run.residual else weight

@@ -5,12 +5,13 @@ from dataclasses import replace
 from functools import cache, partial
 from typing import Any
 
-from parity.errors import suggest
-from parity.core.registry import DESCENT, IMAGES, PARITY, add
 from parity.core.disk_cache import remembered
-from parity.core.run import Model, Run
+from parity.core.run import Run
 from parity.core.settings import Setting, choice, flag
+from parity.core.specs import Model
 from parity.core.work import Work
+from parity.errors import suggest
+from parity.tasks.parity_images import ENCODING
 
 # The published weights of each, and its work at 224×224 as `parity.training.tracing.trace` finds it.
 NETS = {
@@ -24,10 +25,7 @@ NETS = {
     "googlenet": ("imagenet1k_v1", Work(1.497e9, 6.45e6, 5.602e6, 115)),
 }
 # These networks normalise the image themselves, as their weights expect.
-_RAW_IMAGES = tuple(
-    replace(setting, parser=choice(("raw",)), default="raw") if setting.name == "encoding" else setting
-    for setting in IMAGES
-)
+_RAW_IMAGES = replace(ENCODING, parser=choice(("raw",)), default="raw")
 
 
 def _tag(value: Any) -> str:
@@ -69,21 +67,20 @@ def _label(run: Run) -> str:
     return f"{run.model} {weights}"
 
 
-for _name, (_weights, _cost) in NETS.items():
-    _own = (
-        Setting("pretrained", flag, False, "Start from published ImageNet weights"),
-        Setting("weights", _tag, _weights, "Which published weights, by timm's tag", ("pretrained", bool)),
+SPECS = [
+    Model(
+        name,
+        f"{__name__}.module:standard_net",
+        own=(
+            Setting("pretrained", flag, False, "Start from published ImageNet weights"),
+            Setting("weights", _tag, weights, "Which published weights, by timm's tag", ("pretrained", bool)),
+        ),
+        overrides=(_RAW_IMAGES,),
+        conflict=_conflict,
+        only_that_task=True,
+        work=partial(_work, cost),
+        label=_label,
+        weights=published_weights,
     )
-    add(
-        Model(
-            _name,
-            PARITY,
-            "parity.models.standard.module:standard_net",
-            _own,
-            DESCENT + _RAW_IMAGES,
-            work=partial(_work, _cost),
-            label=_label,
-            conflict=_conflict,
-            weights=published_weights,
-        )
-    )
+    for name, (weights, cost) in NETS.items()
+]

@@ -7,10 +7,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from parity.errors import UserError, describe
-from parity.models.standard import pretrained
-from parity.models.standard import NETS, published_weights
 from parity.core.run import Run
+from parity.errors import UserError, describe
+from parity.models.standard import NETS, pretrained, published_weights
 
 ZOOM = 16
 

@@ -10,8 +10,8 @@ from pathlib import Path
 import torch
 from filelock import FileLock
 
-from parity.errors import UserError, describe
 from parity.core.disk_cache import cache_folder
+from parity.errors import UserError, describe
 
 # After a failed download, this node's other runs of the model fail at once for this long, and don't each wait.
 _SECONDS_BEFORE_RETRY = 600

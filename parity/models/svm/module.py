@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from parity.models import Fitted
-from parity.models.lstm import LANDMARKS, is_approximate
 from parity.core.run import Run
+from parity.models import Fitted
+from parity.models.svm import LANDMARKS, is_approximate
 
 # On labels that it can't fit, a solver with a large C would go on for days. Results say when it was stopped.
 _SMO_STEPS_PER_IMAGE = 30

@@ -1,16 +1,21 @@
 """The parity images: three black and white patches on grey, labelled 1 if their parities differ."""
 
 import itertools
-from functools import cache
+from functools import cache, partial
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from parity.runs.catalog import SIDE
+from parity.core import chance
+from parity.core.result import ACCURACY
 from parity.core.run import Run
-from parity.tasks import Batch
+from parity.errors import UserError
+from parity.tasks.batches import Batch
 from parity.tasks.counters import Epochs, key, random_words
+from parity.tasks.data import Data, Indexed
+from parity.tasks.losses import CrossEntropy, accuracy
+from parity.tasks.parity_images import SIDE
 
 # Black, background, white.
 ENCODINGS = {"centered": (-1.0, 0.0, 1.0), "raw": (0.0, 0.5, 1.0), "handcrafted": (1.0, -100.0, 2.0)}
@@ -36,6 +41,60 @@ def split_patches(patch_size: int, share: float, seed: int) -> tuple[Tensor, int
     return words.view(2, count).argsort(dim=1, stable=True), min(max(round(share * count), 1), count - 1)
 
 
+def parity_images(run: Run) -> Data:
+    """Returns a run's images, which are made on whichever device asks for them."""
+    on = cache(partial(ParityImages, run))
+    tested = chance.TEST_IMAGES_PER_EVAL_IMAGE * run.eval_images
+    return Data(
+        train=Indexed(lambda start, count, device: on(device).train(start, count)),
+        validation=Indexed(lambda start, count, device: on(device).validation(start, count), run.eval_images),
+        test=Indexed(lambda start, count, device: on(device).test(start, count), tested, fresh=True),
+        loss=TwoClassEntropy(),
+        metrics={"accuracy": accuracy},
+        objective=ACCURACY,
+        chance=0.5,
+        colours=colours(run),
+    )
+
+
+def colours(run: Run) -> Tensor:
+    """Returns every value that a pixel can have. Patches don't overlap, so at most one of its channels isn't grey."""
+    black, background, white = ENCODINGS[run.encoding]
+    marks = [(None, 0), *itertools.product(range(run.channels), (black, white))]
+    return torch.tensor(
+        [[value if channel == marked else background for channel in range(run.channels)] for marked, value in marks]
+    )
+
+
+def encoded(run: Run, images: Tensor) -> Tensor:
+    """Returns images with the values 0, 0.5 and 1, as `parity dataset` writes them, in the form that `run` sees."""
+    if images.ndim != 4 or images.shape[1:] != run.input_shape:
+        raise UserError(
+            f"this run takes images of shape {('count', *run.input_shape)}, not {tuple(images.shape)}: "
+            "write them with the run's own options, such as --pre-attention"
+        )
+    if not torch.isin(2 * images, torch.arange(3)).all():
+        raise UserError("the images must hold only the values 0, 0.5 and 1, as `parity dataset` writes them")
+    return torch.tensor(ENCODINGS[run.encoding])[(2 * images).long()]
+
+
+class TwoClassEntropy(CrossEntropy):
+    """With two classes, cross-entropy needs only the margin, which is much cheaper than a softmax."""
+
+    def __call__(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        return -F.logsigmoid((outputs[..., 1] - outputs[..., 0]) * (2 * targets - 1))
+
+    def packed(self, outputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+        sign = 2 * targets - 1
+        margin = (outputs[..., 1] - outputs[..., 0]) * sign
+        gradient = torch.sigmoid(-margin) * sign
+        return -F.logsigmoid(margin), torch.stack([gradient, -gradient], -1)
+
+    def check(self, outputs: Tensor, targets: Tensor, wanted: int) -> None:
+        if outputs.shape != (len(targets), 2):
+            raise UserError(f"the model must return shape (batch, 2), but returns {tuple(outputs.shape)}")
+
+
 class ParityImages:
     """Image i of a stream depends on nothing but the stream and i.
 
@@ -45,18 +104,10 @@ class ParityImages:
     With `withheld_patches`, validation and test images hold only patches that no training image does.
     """
 
-    outputs = 2
-
     def __init__(self, run: Run, device: torch.device) -> None:
-        self.device, self.channels, self.validation_size = device, run.channels, run.eval_images
-        self.pattern = (run.channels, SIDE, SIDE)
+        self.device, self.channels = device, run.channels
+        self.shape = (run.channels, SIDE, SIDE)
         self.black, self.background, self.white = ENCODINGS[run.encoding]
-        # Patches don't overlap, so at most one channel of a pixel differs from the background.
-        colours = [
-            [value if channel == marked else self.background for channel in range(run.channels)]
-            for marked, value in [(None, 0), *itertools.product(range(run.channels), (self.black, self.white))]
-        ]
-        self.palette: Tensor | None = torch.tensor(colours, device=device)
         size = run.patch_size
         self._train, self._validation, order = (key(name, size, run.seed) for name in ("train", "validation", "order"))
         self._test = key("test", run.id)
@@ -69,7 +120,7 @@ class ParityImages:
         offsets = [[patch % self.channels * SIDE**2 + pixel for pixel in within] for patch in range(3)]
         self._offsets = torch.tensor(offsets, device=device)
         self._patches, self._withheld = None, 0
-        if share := run.settings.get("withheld_patches"):
+        if share := run.built_in("withheld_patches"):
             patches, self._withheld = split_patches(size, share, run.seed)
             self._patches = patches.to(device)
 
@@ -89,18 +140,6 @@ class ParityImages:
         """If patches are withheld, `unseen` of each image's three are among them."""
         # Independent labels make the score of a network that knows nothing exactly binomial.
         return self._draw(self._test, self._positions(start, count), balanced=False, unseen=unseen)
-
-    def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        """Cross-entropy. With two classes it needs only the margin, which is much cheaper than a softmax."""
-        return -F.logsigmoid((outputs[..., 1] - outputs[..., 0]) * (2 * targets - 1))
-
-    def usual_loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        return F.cross_entropy(outputs, targets)
-
-    def loss_gradient(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        sign = 2 * targets - 1
-        pull = torch.sigmoid((outputs[..., 0] - outputs[..., 1]) * sign) * sign
-        return torch.stack([pull, -pull], -1)
 
     def _positions(self, start: int, count: int) -> Tensor:
         return torch.arange(start, start + count, device=self.device)
@@ -128,4 +167,4 @@ class ParityImages:
         pixels = is_black.float() * (self.black - self.white) + self.white
         images = torch.full((len(indices), self.channels * SIDE**2), self.background, device=self.device)
         images.scatter_(1, (corners[..., None] + self._offsets).flatten(1), pixels.flatten(1))
-        return images.view(-1, *self.pattern), labels
+        return images.view(-1, *self.shape), labels

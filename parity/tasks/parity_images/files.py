@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from PIL import Image, ImageDraw, ImageFont
 
-from parity.errors import UserError
-from parity.analysis.output import check_writable, replacing
-from parity.runs.catalog import SIDE
+from parity.core.output import check_writable, replacing
 from parity.core.run import Run
+from parity.errors import UserError
+from parity.tasks.parity_images import SIDE
 from parity.tasks.parity_images.data import ParityImages
 
 MOST = {".npz": 2_000_000, ".png": 1024}
@@ -26,7 +26,7 @@ def write_dataset(run: Run, count: int, path: Path) -> None:
         raise UserError(f"a {kind} file holds 1 to {MOST[kind]:,} images, not {count:,}")
     check_writable(path)
     source = ParityImages(run, torch.device("cpu"))
-    images, labels = np.empty((count, *source.pattern), np.float32), np.empty(count, np.int64)
+    images, labels = np.empty((count, *source.shape), np.float32), np.empty(count, np.int64)
     for start in range(0, count, 2**14):
         part = slice(start, min(start + 2**14, count))
         images[part], labels[part] = source.train_set(start, part.stop - start)

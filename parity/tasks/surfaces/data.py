@@ -2,15 +2,18 @@
 
 import math
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 
 import torch
 from torch import Tensor
 
-from parity.models.mlp import TRAIN_SIDE, VALIDATION_SIDE
+from parity.core.result import LOSS
 from parity.core.run import Run
-from parity.tasks import Batch
+from parity.tasks.batches import Batch
 from parity.tasks.counters import Epochs, key, random_words
+from parity.tasks.data import Data, Indexed
+from parity.tasks.losses import SquaredError
+from parity.tasks.surfaces import TRAIN_SIDE, VALIDATION_SIDE
 
 _LOW, _SPAN = -0.95, 1.95
 
@@ -66,13 +69,21 @@ def _validation_grid(surface: str) -> Batch:
     return _on(surface, torch.cartesian_prod(axis, axis)[order])
 
 
+def surface(run: Run) -> Data:
+    on = cache(partial(Surface, run))
+    return Data(
+        train=Indexed(lambda start, count, device: on(device).train(start, count)),
+        validation=Indexed(lambda start, count, device: on(device).validation(start, count), run.eval_images),
+        loss=SquaredError(),
+        objective=LOSS,
+    )
+
+
 class Surface:
     """Every surface is walked in the same order for a seed, so that comparisons are paired."""
 
-    pattern, outputs, palette = (2,), 1, None
-
     def __init__(self, run: Run, device: torch.device) -> None:
-        self.device, self.validation_size = device, run.eval_images
+        self.device = device
         self._surface, self._test = run.surface, key("test", run.id)
         self._train, self._validation = (self._here(grid(run.surface)) for grid in (training_grid, _validation_grid))
         self._epochs = Epochs(key("order", run.seed), TRAIN_SIDE**2, device)
@@ -88,16 +99,6 @@ class Surface:
     def test(self, start: int, count: int) -> Batch:
         words = random_words(self._test, torch.arange(2 * start, 2 * (start + count)))
         return self._here(_on(self._surface, _LOW + _SPAN * words.view(-1, 2).double() / 2**63))
-
-    def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        return (outputs.squeeze(-1) - targets).square()
-
-    def usual_loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        return self.loss(outputs, targets).mean()
-
-    def loss_gradient(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        error = outputs - targets.unsqueeze(-1)
-        return error.add_(error)
 
     def _here(self, batch: Batch) -> Batch:
         points, heights = batch

@@ -8,9 +8,9 @@ from torch import Tensor, nn
 
 from parity.compute import measure
 from parity.compute.stock import has_hooks, is_stock
-from parity.models.cnn import module as cnn
-from parity.models.mlp import module as mlp
 from parity.core.work import CACHED_VALUES
+from parity.models import layers as model_layers
+from parity.models.layers import GlobalMax, GlobalSum
 from parity.training.fused import layers
 from parity.training.fused.lookup_table import LookupDense
 from parity.training.fused.residual import ReLUWithShortcut
@@ -109,11 +109,11 @@ def blueprint(module: nn.Module, pattern: tuple[int, ...]) -> Blueprint | None:
         # ReLU works in place, so it must follow a layer that made a new tensor.
         elif type(layer) is nn.ReLU and parts and isinstance(parts[-1], Weights):
             parts.append(layers.ReLU)
-        elif type(layer) is mlp.ReLUWithShortcut and not first and len(source) == 1 and source[0] % 2 == 0:
+        elif type(layer) is model_layers.ReLUWithShortcut and not first and len(source) == 1 and source[0] % 2 == 0:
             parts.append(ReLUWithShortcut)
             source = (source[0] // 2,)
-        elif type(layer) in (cnn.GlobalMax, cnn.GlobalSum) and not is_flat and not first:
-            parts.append(layers.GlobalMax if type(layer) is cnn.GlobalMax else layers.GlobalSum)
+        elif type(layer) in (GlobalMax, GlobalSum) and not is_flat and not first:
+            parts.append(layers.GlobalMax if type(layer) is GlobalMax else layers.GlobalSum)
             source, is_flat = source[-1:], True
         else:
             return None

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from parity.tasks import Data
+from parity.tasks.losses import Loss
 from parity.training.fused.blueprint import ALGORITHMS, Blueprint, Weights
 from parity.training.fused.layers import Layer
 from parity.training.fused.lookup_table import LookupDense
@@ -59,13 +59,15 @@ class FusedNetworks:
         for name, view in self._named(member).items():
             view.copy_(state[name].reshape(view.shape))
 
-    def gradients(self, inputs: Tensor, targets: Tensor, data: Data) -> Tensor:
+    def gradients(self, inputs: Tensor, targets: Tensor, loss: Loss) -> Tensor:
+        """Fills in each member's gradient, and returns its mean loss."""
         self.prepare()
         outputs = self._forward(inputs, training=True)
-        gradient = (data.loss_gradient(outputs, targets) / outputs.shape[1]).to(self._working.dtype)
+        losses, gradient = loss.packed(outputs, targets)
+        gradient = (gradient / outputs.shape[1]).to(self._working.dtype)
         for layer in reversed(self._trained):
             gradient = layer.backward(gradient)
-        return data.loss(outputs, targets).mean(1)
+        return losses.mean(1)
 
     def prepare(self) -> None:
         if self._working is not self._weights:

@@ -25,6 +25,7 @@ from parity.training.state.kinds import INERT, NAMESPACE, PLAIN, Kind, Unsavable
 _LARGE_BYTES = 2**24
 # Besides the classes that a run already holds, these may be made when a state is restored, and so may their subclasses.
 _CREATABLE = (nn.Module, torch.optim.Optimizer, torch.optim.lr_scheduler.LRScheduler)
+_CREATABLE_HOMES = ("torch.distributions.", "torch.nn.utils.")
 _CONTAINERS = (
     dict,
     list,
@@ -87,7 +88,11 @@ class Inventory:
                 self._start.append(encoder.contents(value))
         for member in in_sets:
             encoder.value(member)
-        self._problems += [f"a {_name(type(each))} in a set" for each in encoder.new if self._kind(each) is not INERT]
+        self._problems += [
+            f"an object of the class {_name(type(each))} in a set"
+            for each in encoder.new
+            if self._kind(each) is not INERT
+        ]
         return len(self._objects)
 
     def capture(self, count: int | None = None) -> State:
@@ -101,9 +106,9 @@ class Inventory:
             elif (now := encoder.contents(value)) != start:
                 contents[number] = now
                 if now[0] != start[0] and not (self._kind(value) or INERT).write:
-                    encoder.problems.append(f"a {_name(type(value))}")
+                    encoder.problems.append(f"an object of the class {_name(type(value))}")
             elif self._kind(value) is None and _may_have_changed(value):
-                encoder.problems.append(f"a {_name(type(value))}")
+                encoder.problems.append(f"an object of the class {_name(type(value))}")
         made = []
         # The list grows while it is read, as each new object leads to others.
         for number, value in enumerate(encoder.new, len(self._objects)):
@@ -199,7 +204,9 @@ class _Encoder:
             options: list[Any] = [value.maxlen] if isinstance(value, deque) else []
             options += [value.default_factory] if isinstance(value, defaultdict) else []
             return "object", *map(self.value, (cls, *options))
-        self.problems.append(f"a {_name(value if isinstance(value, type) else cls)} that was made during training")
+        self.problems.append(
+            f"an object of the class {_name(value if isinstance(value, type) else cls)} that was made during training"
+        )
         return "live", value
 
 
@@ -256,7 +263,7 @@ class _Decoder:
 
 def _may_create(cls: type, inventory: Inventory) -> bool:
     """Says whether a state may name this class. Its libraries are those of the run's own layers and optimizers."""
-    if cls in _CONTAINERS or issubclass(cls, _CREATABLE):
+    if cls in _CONTAINERS or issubclass(cls, _CREATABLE) or cls.__module__.startswith(_CREATABLE_HOMES):
         return "<locals>" not in cls.__qualname__
     homes = {
         base.__module__ for each in inventory._objects if isinstance(each, _CREATABLE) for base in type(each).__mro__

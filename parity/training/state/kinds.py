@@ -2,6 +2,7 @@
 
 import enum
 import functools
+import gc
 import inspect
 import io
 import itertools
@@ -128,6 +129,12 @@ def _advance(counter: Any, parts: list[Any]) -> None:
             raise Unsavable("a counter can't be set back")
 
 
+def _read_cache(cached: Any) -> list[Any]:
+    """Returns the table of a cache with no limit. One with a limit is out of reach, and fills again by itself."""
+    parts = gc.get_referents(cached) if cached.cache_info().maxsize is None else []
+    return [part for part in parts if type(part) in (dict, object) and part is not vars(cached)]
+
+
 def _read_iterator(iterator: Any) -> list[Any]:
     _, (items,), *position = iterator.__reduce__()
     # One that is used up no longer knows its items.
@@ -145,8 +152,7 @@ _KINDS: list[tuple[Any, Kind]] = [
     (functools.partial, Kind(lambda call: [call.func, call.args, call.keywords])),
     (staticmethod | classmethod, Kind(lambda method: [method.__func__])),
     (property, Kind(lambda member: [member.fget])),
-    # A cache fills again by itself. The proof of resuming finds one whose function doesn't repeat its answers.
-    (type(functools.cache(len)), Kind(lambda _: [])),
+    (type(functools.cache(len)), Kind(_read_cache)),
     (random.Random, Kind(lambda each: [each.getstate()], lambda each, parts: each.setstate(*parts))),
     (
         torch.Generator,

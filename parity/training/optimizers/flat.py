@@ -16,15 +16,28 @@ class SGD:
     """Plain gradient descent, and the bookkeeping that the others share."""
 
     general: Any = torch.optim.SGD
+    # Whether decay shrinks the weights directly, and isn't added to their gradients.
+    decoupled = False
 
-    def __init__(self, parameters: Iterable[Tensor], lr: float) -> None:
-        self.parameters, self.lr, self.steps = list(parameters), lr, 0
+    def __init__(self, parameters: Iterable[Tensor], lr: float, weight_decay: float = 0.0) -> None:
+        self.parameters, self.weight_decay, self.steps = list(parameters), weight_decay, 0
+        # As in torch, which is where a schedule looks for the rate.
+        self.param_groups = [{"lr": lr}]
         self.buffers: dict[str, list[Tensor]] = {}
+
+    @property
+    def lr(self) -> float:
+        return self.param_groups[0]["lr"]
 
     @torch.no_grad()
     def step(self) -> None:
         self.steps += 1
-        self.update(self.gradients())
+        gradients = self.gradients()
+        if self.weight_decay and self.decoupled:
+            torch._foreach_mul_(self.parameters, 1 - self.lr * self.weight_decay)
+        elif self.weight_decay:
+            gradients = list(torch._foreach_add(gradients, self.parameters, alpha=self.weight_decay))
+        self.update(gradients)
 
     def gradients(self) -> list[Any]:
         return [parameter.grad for parameter in self.parameters]
@@ -50,8 +63,8 @@ class Momentum(SGD):
 
     general = partial(torch.optim.SGD, momentum=0.01)
 
-    def __init__(self, parameters: Iterable[Tensor], lr: float) -> None:
-        super().__init__(parameters, lr)
+    def __init__(self, parameters: Iterable[Tensor], lr: float, weight_decay: float = 0.0) -> None:
+        super().__init__(parameters, lr, weight_decay)
         self.buffers = {"velocity": [torch.zeros_like(p) for p in self.parameters]}
         self._values: list[Any] = [parameter.detach() for parameter in self.parameters]
 
@@ -60,7 +73,7 @@ class Momentum(SGD):
         self.steps += 1
         torch._fused_sgd_(
             self._values, self.gradients(), self.buffers["velocity"], lr=self.lr, momentum=0.01,
-            weight_decay=0.0, dampening=0.0, nesterov=False, maximize=False, is_first_step=False,
+            weight_decay=self.weight_decay, dampening=0.0, nesterov=False, maximize=False, is_first_step=False,
         )  # fmt: skip
 
 
@@ -70,8 +83,8 @@ class Adam(SGD):
     general: Any = torch.optim.Adam
     betas, eps = (0.9, 0.999), 1e-8
 
-    def __init__(self, parameters: Iterable[Tensor], lr: float) -> None:
-        super().__init__(parameters, lr)
+    def __init__(self, parameters: Iterable[Tensor], lr: float, weight_decay: float = 0.0) -> None:
+        super().__init__(parameters, lr, weight_decay)
         self.buffers = {name: [torch.zeros_like(p) for p in self.parameters] for name in ("mean", "square")}
         # Told that the step is this late, the fused kernel corrects no bias, and subclasses can do their own.
         self._late = [torch.full((), 1e9, device=self.parameters[0].device)] * len(self.parameters)
@@ -89,6 +102,12 @@ class Adam(SGD):
             self.parameters, gradients, self.buffers["mean"], self.buffers["square"], [], self._late,
             lr=rate, beta1=self.betas[0], beta2=self.betas[1], eps=eps, weight_decay=0.0, amsgrad=False, maximize=False,
         )  # fmt: skip
+
+
+class AdamW(Adam):
+    """Equal to `torch.optim.AdamW`."""
+
+    general, decoupled = torch.optim.AdamW, True
 
 
 class RAdam(Adam):
@@ -112,8 +131,8 @@ class RAdam(Adam):
 class _GeneralRanger(torch.optim.RAdam):
     """Ranger on top of torch's RAdam, which counts each weight's steps apart."""
 
-    def __init__(self, parameters: Iterable[Tensor], lr: float) -> None:
-        super().__init__(parameters, lr, Ranger.betas, Ranger.eps)
+    def __init__(self, parameters: Iterable[Tensor], lr: float, weight_decay: float = 0.0) -> None:
+        super().__init__(parameters, lr, Ranger.betas, Ranger.eps, weight_decay, decoupled_weight_decay=True)
         self.slow = {weight: weight.detach().clone() for group in self.param_groups for weight in group["params"]}
 
     @torch.no_grad()
@@ -127,12 +146,12 @@ class _GeneralRanger(torch.optim.RAdam):
 class Ranger(RAdam):
     """The August 2019 version that the paper cites: RAdam inside Lookahead, with no gradient centralisation."""
 
-    general = _GeneralRanger
+    general, decoupled = _GeneralRanger, True
     betas, eps = (0.95, 0.999), 1e-5
     period, share = 6, 0.5
 
-    def __init__(self, parameters: Iterable[Tensor], lr: float) -> None:
-        super().__init__(parameters, lr)
+    def __init__(self, parameters: Iterable[Tensor], lr: float, weight_decay: float = 0.0) -> None:
+        super().__init__(parameters, lr, weight_decay)
         self.buffers["slow"] = [parameter.detach().clone() for parameter in self.parameters]
 
     def update(self, gradients: list[Any]) -> None:

@@ -1,0 +1,1 @@
+"""Studies in Optuna's terms, and the copy of them in `optuna.db`."""
