@@ -66,6 +66,8 @@ class Task(Spec):
     keeps_weights: bool = True
     # (run, inputs) -> inputs, for a task whose files hold examples in another form than its models see.
     encode: Reference | None = None
+    # The module that adds the task's own examples and figures to the diagnosis page.
+    pictures: Reference | None = None
 
 
 @dataclass(frozen=True, eq=False)

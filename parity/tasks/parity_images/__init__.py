@@ -68,5 +68,6 @@ SPECS = [
         label=_label,
         keeps_weights=False,
         encode=f"{__name__}.data:encoded",
+        pictures=f"{__name__}.pictures",
     )
 ]

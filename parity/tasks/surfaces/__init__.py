@@ -29,5 +29,6 @@ SPECS = [
         shape=lambda _: DataShape((2,), 1),
         label="Surface {surface}".format_map,
         stream=("surface", "seed"),
+        pictures=f"{__name__}.pictures",
     )
 ]
