@@ -1,15 +1,17 @@
-"""One row per run, as CSV, Parquet or JSON."""
+"""Tables of runs or of their curves, and their files in CSV, Parquet or JSON."""
 
 import csv
-from collections.abc import Callable, Collection
-from itertools import chain
+from collections.abc import Callable, Collection, Sequence
+from itertools import chain, zip_longest
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
+from parity.core.code import NAMED_BY
 from parity.core.output import replacing
-from parity.core.registry import built_in_settings
+from parity.core.registry import built_in_settings, implied_settings
+from parity.core.result import Means, Point, Result
 from parity.errors import UserError
 from parity.printable import LONGEST_LINE, printable
 from parity.store.ledger import Record
@@ -18,9 +20,12 @@ from parity.sweep.ranking import images_needed
 Columns = dict[str, list[Any]]
 # A spreadsheet's cell holds 32,767 characters.
 _LONGEST_CELL = 30_000
+_POINT_FIELDS = ("train_loss", "val_loss", "val_accuracy")
+_NO_SCORES: Means = {}
 # The columns that aren't settings. Those of the last two lines appear only once some run has a value for them.
 _RESULTS = {
     *("run_id", "name", "state", "train_loss", "val_loss", "val_accuracy", "images_needed", "test_accuracy"),
+    *("test_loss", "objective", "chance"),
     *("tested_at", "beats_chance", "diverged_at", "seconds", "error", "sweeps"),
     *("parent_id", "study", "trial", "repeats"),
     *("dead_units", "opposed_patterns", "gradient_signal", "probe_size", "converged", "train_accuracy"),
@@ -29,46 +34,93 @@ _RESULTS = {
 
 
 def columns(records: list[Record]) -> Columns:
-    """Every built-in setting has a column in every export, so that exports of different sweeps line up."""
-    results = [record.result for record in records]
-    finals, links = [result.final for result in results], [record.link for record in records]
+    """Returns a row for each run.
+
+    Every built-in setting has a column in every export, so that exports of different sweeps line up.
+    """
+    results, links = [record.result for record in records], [record.link for record in records]
     head: Columns = {
         "run_id": [record.run_id for record in records],
         "name": [record.name for record in records],
         "state": [result.state for result in results],
     }
-    built_in = built_in_settings()
-    settings = _spread([record.settings for record in records], built_in)
-    tail: Columns = {
-        name: [final and getattr(final, name) for final in finals]
-        for name in ("train_loss", "val_loss", "val_accuracy")
-    }
-    tail |= {
-        "images_needed": [images_needed(record) for record in records],
-        "test_accuracy": [result.test_accuracy for result in results],
-        "tested_at": [result.test and result.test.images for result in results],
-        "beats_chance": [result.beats_chance for result in results],
-        "diverged_at": [result.diverged_at for result in results],
-        "seconds": [None if record.started is None else record.result.seconds for record in records],
+    settings, scores = setting_values(records, built_in_settings()), score_values(records)
+    origin: Columns = {
+        "objective": [_objective(result) for result in results],
         "error": [result.error for result in results],
         "sweeps": [", ".join(record.sweeps) for record in records],
     }
     for name in ("parent_id", "study", "trial", "repeats"):
-        tail[name] = [link and getattr(link, name) for link in links]
-    environment = _spread([result.environment for result in results], [])
-    tail |= _spread([result.summary for result in results], []) | environment
-    head |= {column: settings[name] for name, column in setting_columns(settings, tail).items()}
-    table = head | tail
+        origin[name] = [link and getattr(link, name) for link in links]
+    origin |= _transposed([result.environment for result in results])
+    head |= {column: settings[name] for name, column in setting_columns(settings, scores | origin).items()}
+    table = head | scores | origin
     # Scores are typed as numbers in the ledger, and searching them for text would slow a large export.
-    for name in [*head, "error", "sweeps", "parent_id", "study", "repeats", *environment]:
+    for name in head | origin:
         table[name] = _printable(table[name], LONGEST_LINE if name == "error" else _LONGEST_CELL)
     return {printable(name): column for name, column in table.items()}
+
+
+def curve_columns(records: list[Record]) -> Columns:
+    """Returns a row for each evaluation of each run, whatever the run's state."""
+    points = [point for record in records for point in record.result.curve]
+    return {
+        "run_id": [record.run_id for record in records for _ in record.result.curve],
+        "images": [point.images for point in points],
+    } | {printable(name): column for name, column in _point_scores(points).items()}
+
+
+def setting_values(records: list[Record], always: Collection[str] = ()) -> Columns:
+    """Returns each setting's value in each run, with those that ids leave out. The names in `always` come first."""
+    table = _transposed([record.settings for record in records], always)
+    # What is implied depends on a run's parts alone, and a large sweep has few combinations of them.
+    naming = [name for name in (*NAMED_BY, *NAMED_BY.values()) if name in table]
+    parts = list(zip(*(table[name] for name in naming), strict=True))
+    implied = {key: implied_settings(record.settings) for key, record in dict(zip(parts, records, strict=True)).items()}
+    for name in dict.fromkeys(chain.from_iterable(implied.values())):
+        values, held = {key: each.get(name) for key, each in implied.items()}, table.get(name, ())
+        if held.count(None) == len(held) and len(distinct := set(values.values())) == 1:
+            table[name] = list(distinct) * len(records)
+        else:
+            table[name] = [values[key] if value is None else value for key, value in zip_longest(parts, held)]
+    return table
+
+
+def score_values(records: list[Record]) -> Columns:
+    """Returns the numbers that describe each run's result. Only a finished run has final scores."""
+    results = [record.result for record in records]
+    tests = [result.test for result in results]
+    table = _point_scores([result.final for result in results])
+    table["images_needed"] = [images_needed(record) for record in records]
+    # A metric has both of its columns even if no run was tested.
+    tested = [f"test_{name.removeprefix('val_')}" for name in table if name.startswith("val_")]
+    table |= _transposed([test.scores if test else _NO_SCORES for test in tests], tested)
+    return table | {
+        "tested_at": [test and test.images for test in tests],
+        "chance": [None if test is None or test.correct is None else test.chance for test in tests],
+        "beats_chance": [result.beats_chance for result in results],
+        "diverged_at": [result.diverged_at for result in results],
+        "seconds": [None if record.started is None else record.result.seconds for record in records],
+        **_transposed([result.summary for result in results]),
+    }
+
+
+def _point_scores(points: Sequence[Point | None]) -> Columns:
+    """Returns `Point.scores` as columns, without the dictionary for each point that would slow a large export."""
+    table = {name: [point and getattr(point, name) for point in points] for name in _POINT_FIELDS}
+    metrics = _transposed([(point and point.metrics) or _NO_SCORES for point in points])
+    return table | {f"val_{name}": column for name, column in metrics.items()}
+
+
+def _objective(result: Result) -> str | None:
+    """A run that has reported nothing doesn't know its objective, which only its task's code can tell."""
+    return result.goal.name if result.objective or result.curve or result.done else None
 
 
 def setting_columns(settings: Collection[str], results: Collection[str] = ()) -> dict[str, str]:
     """Returns the name of each setting's column, which is setting_NAME where a result has the same name.
 
-    `results` adds the names of results that a later version recorded.
+    `results` adds the names that not every export has, such as those of a task's own metrics.
     """
     names = {}
     for name in settings:
@@ -79,7 +131,8 @@ def setting_columns(settings: Collection[str], results: Collection[str] = ()) ->
     return names
 
 
-def _spread(rows: list[dict[str, Any]], always: list[str]) -> Columns:
+def _transposed(rows: list[dict[str, Any]], always: Collection[str] = ()) -> Columns:
+    """Returns a column for each name in `always` or in any row, with None where a row lacks it."""
     names = dict.fromkeys(name for shape in dict.fromkeys(map(tuple, rows)) for name in shape)
     # Row by row, which visits each record's memory once. The union keeps the order of `names`, and its Nones.
     cells = list(chain.from_iterable((names | row).values() for row in rows))
@@ -112,7 +165,7 @@ def rows(table: Columns) -> list[dict[str, Any]]:
 
 
 def write_csv(table: Columns, path: Path) -> None:
-    """Writes a table whose text may hold anything."""
+    """Writes any table, and first makes its text printable."""
     _write_csv({printable(name): _printable(column, LONGEST_LINE) for name, column in table.items()}, path)
 
 
@@ -124,7 +177,7 @@ def _write_csv(table: Columns, path: Path) -> None:
 
 
 def _as_text(column: list[Any]) -> list[Any]:
-    """A leading apostrophe stops a spreadsheet from running a name as a formula."""
+    """Puts an apostrophe before any text that a spreadsheet would run as a formula."""
     risky = {text for text in _texts(column) if text.startswith(("=", "+", "-", "@", "\t", "\r"))}
     return [f"'{value}" if value in risky else value for value in column] if risky else column
 
@@ -159,8 +212,9 @@ _WRITERS: dict[str, Callable[[Columns, Path], None]] = {
 }
 
 
-def export(records: list[Record], path: Path) -> None:
+def export(records: list[Record], path: Path, curves: bool = False) -> None:
+    """Writes a row for each run, or with `curves` for each evaluation, in the format that the name ends in."""
     if path.suffix.lower() not in _WRITERS:
         raise UserError(f"can't tell the format of {path}: end its name in .csv, .parquet or .json")
     with replacing(path) as draft:
-        _WRITERS[path.suffix.lower()](columns(records), draft)
+        _WRITERS[path.suffix.lower()](curve_columns(records) if curves else columns(records), draft)

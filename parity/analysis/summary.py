@@ -4,9 +4,10 @@ import heapq
 import math
 import statistics
 from collections import Counter, defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from parity.core.result import STATES
+from parity.core.registry import task_name
+from parity.core.result import STATES, Result
 from parity.store.ledger import Ledger, Record
 from parity.sweep.ranking import REPEATS, best, merit
 from parity.sweep.versions import codes, with_parent
@@ -17,32 +18,45 @@ def counts(records: list[Record]) -> dict[str, int]:
     return {state: found[state] for state in STATES}
 
 
+def standing(record: Record) -> tuple[bool, float, float, str]:
+    """Orders the runs of one task from worst to best. Those without final scores come first."""
+    last = record.result.final
+    return last is not None, merit(record), -last.val_loss if last else 0, record.run_id
+
+
 def best_runs(records: list[Record], count: int) -> list[Record]:
-    """Finished runs only, and no follow-ups: a trial's score is the best of many tries, and so too high."""
+    """Returns the best `count` finished runs of each task and objective, with the best first.
 
-    def rank(record: Record) -> tuple[float, float, str]:
-        last = record.result.curve[-1]
-        return merit(record), -last.val_loss, record.run_id
-
-    return heapq.nlargest(count, (r for r in records if r.result.final and not r.link), key=rank)
+    Follow-ups are left out, since a trial's score is the best of many tries, and so too high.
+    """
+    groups = defaultdict(list)
+    for record in records:
+        if record.result.final and not record.link:
+            groups[task_name(record.settings), record.result.goal].append(record)
+    return [record for key in sorted(groups) for record in heapq.nlargest(count, groups[key], key=standing)]
 
 
 @dataclass(frozen=True)
 class Finding:
-    """A study, and its winner's test accuracy on new seeds. That stays None until every seed is done."""
+    """A study, and how its winner did on new seeds. The scores are None until every seed is done."""
 
     study: str
     parent_id: str
     trials: int
-    winner_id: str | None
-    winner: str | None
-    seeds: int
-    test_accuracy: float | None
-    interval: tuple[float, float] | None
+    winner_id: str | None = None
+    winner: str | None = None
+    seeds: int = 0
+    test_accuracy: float | None = None
+    # A 95% interval for `score`.
+    interval: tuple[float, float] | None = None
+    # The objective's metric on the test split, such as test_mae, or on validation if the task has no test split.
+    score_name: str | None = None
+    # Its mean over the seeds. This stays None if a seed has no value, unless the chance level can stand in for one.
+    score: float | None = None
 
 
 def findings(records: list[Record], ledger: Ledger) -> list[Finding]:
-    """The studies that these records take part in. Runs of a user's code that none of them has are left out."""
+    """Returns the studies that these records take part in, without runs of other versions of a user's code."""
     wanted = {record.link.study for record in records if record.link}
     if not wanted:
         return []
@@ -63,25 +77,56 @@ def _finding(study: str, members: list[Record], ledger: Ledger) -> Finding:
     crowned = [record for run_id in repeated if (record := ledger.records.get(run_id)) and record.result.done]
     # While a winner whose record was damaged waits to be trained again, no other run takes its place.
     if not crowned or len(crowned) < len(repeated):
-        return Finding(study, links[0].parent_id, trials, None, None, 0, None, None)
+        return Finding(study, links[0].parent_id, trials)
     winner = best(crowned)
     repeats = [m for m in members if m.link and m.link.repeats == winner.run_id and m.result.done]
     parent_id = next(link.parent_id for link in links if link.repeats == winner.run_id)
-    accuracy, span = seed_interval(repeats) if len(repeats) == REPEATS else (None, None)
-    return Finding(study, parent_id, trials, winner.run_id, winner.name, len(repeats), accuracy, span)
+    found = Finding(study, parent_id, trials, winner.run_id, winner.name, len(repeats))
+    results, name = [repeat.result for repeat in repeats], winner.result.goal.name
+    tests = [result.test for result in (*results, winner.result) if result.test]
+    if tests:
+        name = f"test_{name.removeprefix('val_')}"
+    if len(repeats) < REPEATS:
+        return replace(found, score_name=name)
+    chance = next((test.chance for test in tests if test.correct is not None), None)
+    accuracies, scores = (_seed_scores(results, each, chance) for each in ("test_accuracy", name))
+    return replace(
+        found,
+        test_accuracy=statistics.fmean(accuracies) if accuracies else None,
+        interval=_interval(scores, name, results) if scores else None,
+        score_name=name,
+        score=statistics.fmean(scores) if scores else None,
+    )
 
 
-def seed_interval(repeats: list[Record]) -> tuple[float, tuple[float, float]]:
-    """Mean test accuracy and a 95% interval: Student's over the seeds, and at least as wide as the exact
-    binomial one over all their test images, which matters when the seeds agree exactly."""
+def _seed_scores(results: list[Result], name: str, chance: float | None) -> list[float]:
+    """Returns a score of every seed, or of none if one lacks it: a mean of the others would flatter the winner."""
+    # A seed that diverged before its first evaluation has learnt nothing, and counts as the best constant guess.
+    stand_in = chance if name == "test_accuracy" else None
+    scores = [result.scores.get(name, stand_in) for result in results]
+    return [] if None in scores else [score for score in scores if score is not None]
+
+
+def _interval(scores: list[float], name: str, results: list[Result]) -> tuple[float, float]:
+    """Returns Student's 95% interval for the mean over seeds.
+
+    That of a test accuracy is at least as wide as the exact binomial one, which matters when the seeds agree.
+    """
     from scipy.special import betaincinv, stdtrit
 
-    # A seed that diverged before its first evaluation has learnt nothing, and counts as a coin toss.
-    scores = [0.5 if (score := repeat.result.test_accuracy) is None else score for repeat in repeats]
     mean = statistics.fmean(scores)
     reach = float(stdtrit(len(scores) - 1, 0.975)) * statistics.stdev(scores) / math.sqrt(len(scores))
-    images = sum(repeat.result.test.count for repeat in repeats if repeat.result.test)
-    right = mean * images
-    low = float(betaincinv(right, images - right + 1, 0.025)) if right else 0.0
-    high = float(betaincinv(right + 1, images - right, 0.975)) if right < images else 1.0
-    return mean, (max(0.0, min(low, mean - reach)), min(1.0, max(high, mean + reach)))
+    low, high = mean - reach, mean + reach
+    if name == "test_accuracy":
+        sizes = [result.test.count for result in results if result.test]
+        # Validation decides `learnt` only where the runs share a test set, whose examples then count once.
+        examples = max(sizes, default=0) if any(result.learnt is not None for result in results) else sum(sizes)
+        right = mean * examples
+        low = min(low, float(betaincinv(right, examples - right + 1, 0.025)) if right else 0.0)
+        high = max(high, float(betaincinv(right + 1, examples - right, 0.975)) if right < examples else 1.0)
+    return (max(0.0, low), min(1.0, high)) if is_share(name) else (low, high)
+
+
+def is_share(name: str) -> bool:
+    """Says whether a score is known to lie from 0 to 1, so that it can be shown as a percentage."""
+    return name in ("train_accuracy", "val_accuracy", "test_accuracy", "chance")

@@ -12,17 +12,18 @@ from contextlib import contextmanager, suppress
 
 import psutil
 
-from parity.core import temporary
+from parity.core import processes, temporary
 
 
 @contextmanager
 def cleaning_up() -> Iterator[None]:
-    """Processes started inside the block inherit a mark, and a watcher kills its bearers when its input closes."""
+    """Marks each process that starts inside the block. A watcher kills them when the block or this process ends."""
     # The mark is a variable's name and not its value, so that a process inside two such blocks bears both.
     mark = f"PARITY_STARTED_BY_{uuid.uuid4().hex}"
-    command = [sys.executable, "-P", "-c", f"import {__name__}; {__name__}.main({mark!r})"]
     with (
-        subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, start_new_session=True),
+        processes.start(
+            f"{__name__}:main", mark, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, start_new_session=True
+        ),
         # Unless told not to, Ray's processes overwrite their environment when they set their titles.
         temporary.environment(**{mark: "1"}, SPT_NOENV="1"),
     ):
@@ -30,6 +31,7 @@ def cleaning_up() -> Iterator[None]:
 
 
 def main(mark: str) -> None:
+    """Runs in the watcher's process."""
     sys.stdin.read()
     deadline = time.monotonic() + 10
     # Again and again, since one of them may have been starting another.
