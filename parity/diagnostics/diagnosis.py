@@ -2,7 +2,7 @@
 
 from torch import Tensor, nn
 
-from parity.compute.products import fastest_engine
+from parity.compute.matmul import fastest_engine
 
 from .batched import Batched
 from .check import Check, refuse_mixing, tolerance_for

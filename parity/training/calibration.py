@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from parity.compute import measure
-from parity.compute.products import product
+from parity.compute.matmul import batched_matmul
 
 
 def calibrate() -> dict[str, Any]:
@@ -19,8 +19,8 @@ def calibrate() -> dict[str, Any]:
     def rate(dtype: torch.dtype) -> float:
         side = 4096 if on_gpu else 512
         square = torch.ones(1, side, side, dtype=dtype, device=device)
-        product(square, square)
-        return side**3 / measure.seconds(partial(product, square, square), device)
+        batched_matmul(square, square)
+        return side**3 / measure.seconds(partial(batched_matmul, square, square), device)
 
     block, speck = torch.ones(2**27 if on_gpu else 2**24, device=device), torch.ones(1, device=device)
     float32 = rate(torch.float32)

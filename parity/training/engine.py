@@ -38,8 +38,8 @@ class Engine:
         memory = 0.8 * share * torch.cuda.get_device_properties(card).total_memory
         return Engine(card, memory=memory, recorder=graphs.record_cuda)
 
-    def products(self, run: Run) -> torch.dtype:
-        """The type in which products are taken. Weights and optimizer state keep `dtype`."""
+    def matmul_dtype(self, run: Run) -> torch.dtype:
+        """Returns the type in which matrices are multiplied. Weights and optimizer state keep `dtype`."""
         if self.compute:
             return self.compute
         has_bf16 = self.device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from parity.compute.products import fastest_engine
+from parity.compute.matmul import fastest_engine
 from parity.core.run import Run
 from parity.core.specs import load
 from parity.tasks import batches
@@ -29,7 +29,7 @@ class Loop:
     def __init__(self, instance: Instance, source: Source, engine: Engine) -> None:
         self.run = run = source.run
         self.instance, self.module, self.source, self.engine = instance, instance.module, source, engine
-        self._compute, self._noise = engine.products(run), key("noise", run.seed)
+        self._compute, self._noise = engine.matmul_dtype(run), key("noise", run.seed)
         with instance.active():
             instance.move_to(engine)
             self.stepping = Stepping(

@@ -45,5 +45,5 @@ def best_width(runs: list[Run], engine: Engine) -> int:
         width = max(width for width in options if width == 1 or on_gpu or width * touched <= CACHED_VALUES)
     else:
         shape = (run.architecture, run.settings.get("model_code"), run.data_shape, run.batch_size)
-        width = measure.fastest((shape, str(engine.products(run))), engine.device, options, cost)
+        width = measure.fastest((shape, str(engine.matmul_dtype(run))), engine.device, options, cost)
     return max(width, min(len(runs), int(fits))) if width == WIDTHS[-1] else width

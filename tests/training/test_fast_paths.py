@@ -9,10 +9,10 @@ import torch.nn.functional as F
 from torch import nn
 
 import parity
-from parity.compute import products
+from parity.compute import matmul
 from parity.models.cnn.module import GlobalMax
 from parity.training.engine import Engine
-from parity.training.fused.blueprint import ALGORITHMS, Weights, blueprint, pointwise_layers
+from parity.training.fused.blueprint import ALGORITHMS, WeightedPart, blueprint, pointwise_layers
 from parity.training.pack import Pack
 from parity.training.tracing import module_work, work_of
 from tests.support import runs
@@ -68,14 +68,14 @@ def test_pointwise_networks_see_each_colour_once_and_still_follow(encoding, pre_
     together = Pack(pack, EXACT)
     assert "palette" in together.stepper.method
     pixels = together.data.train(0, 500)[0].movedim(1, 3).flatten(0, 2)
-    assert sorted(pixels.unique(dim=0).tolist()) == sorted(together.data.palette.tolist())
+    assert sorted(pixels.unique(dim=0).tolist()) == sorted(together.source.colours.tolist())
     assert_follows(together, [train_plainly(run, 40) for run in pack])
 
 
 def test_a_wide_spectral_layer_ignores_what_its_padding_holds(monkeypatch):
     monkeypatch.setattr(torch.Tensor, "new_empty", lambda self, *shape: self.new_full(shape, torch.nan))
     torch.manual_seed(0)
-    part = Weights("conv", (3, 3, 256, 256), (3, 3, 256), first=False)
+    part = WeightedPart("conv", (3, 3, 256, 256), (3, 3, 256), first=False)
     flat, (inputs, upstream) = torch.randn(2, part.size), torch.randn(2, 2, 256, 3, 3, 256)
     found = []
     for algorithm in ("direct", "separable"):
@@ -93,7 +93,7 @@ def test_spectral_convolution_keeps_exact_zeros_that_adam_would_magnify(algorith
     torch.manual_seed(0)
     inputs, upstream = torch.zeros(2, 1, 8, 14, 14, 4)
     inputs[:, :, :3, :3], upstream[:, :, 3:6, 3:6] = torch.rand(2, 1, 8, 3, 3, 4)
-    part = Weights("conv", (5, 5, 4, 4), (14, 14, 4), first=False)
+    part = WeightedPart("conv", (5, 5, 4, 4), (14, 14, 4), first=False)
     flat, slopes = torch.randn(1, part.size), torch.empty(1, part.size)
     part.split(flat)[1].zero_()
     layer = ALGORITHMS[algorithm](*part.split(flat.to(dtype)), *part.split(slopes), False)
@@ -110,9 +110,9 @@ def test_spectral_convolution_keeps_exact_zeros_that_adam_would_magnify(algorith
 @pytest.mark.parametrize("onednn", [False, True])
 @pytest.mark.parametrize("seed", range(12))
 def test_products_are_right_in_any_layout_on_either_engine(onednn, seed, monkeypatch):
-    if onednn and not products.onednn_is_exact():
+    if onednn and not matmul.onednn_is_exact():
         pytest.skip("oneDNN would round to bfloat16 on this processor")
-    monkeypatch.setattr(products, "onednn_is_faster", lambda: onednn)
+    monkeypatch.setattr(matmul, "onednn_is_faster", lambda: onednn)
     chance = random.Random(seed)
     rows, inner, columns = chance.sample([chance.choice([9, 50]), 130, chance.choice([700, 9000])], 3)
 
@@ -125,7 +125,7 @@ def test_products_are_right_in_any_layout_on_either_engine(onednn, seed, monkeyp
     expected = left.double() @ right.double()
     bias = chance.choice([None, torch.randn(len(expected), columns)])
     out = chance.choice([None, torch.empty(len(expected), rows, columns), torch.empty(len(expected), columns, rows).mT])
-    found = products.product(left, right, bias, out)
+    found = matmul.batched_matmul(left, right, bias, out)
     assert out is None or found is out
     assert (found - expected - (0 if bias is None else bias[:, None])).norm() < 1e-5 * expected.norm()
     assert torch.backends.mkldnn.matmul.fp32_precision == "none"
@@ -134,17 +134,17 @@ def test_products_are_right_in_any_layout_on_either_engine(onednn, seed, monkeyp
 def test_an_engine_that_rounds_to_bfloat16_is_never_chosen(monkeypatch):
     exact = torch.bmm
     monkeypatch.setattr(torch, "bmm", lambda left, right: exact(left.bfloat16().float(), right))
-    assert not products.onednn_is_exact() and not products.onednn_is_faster.__wrapped__()
+    assert not matmul.onednn_is_exact() and not matmul.onednn_is_faster.__wrapped__()
 
 
 def test_a_users_layer_sees_torchs_precision_as_the_user_left_it(monkeypatch):
     class Curious(nn.Identity):
         pass
 
-    monkeypatch.setattr(products, "onednn_is_faster", lambda: True)
-    with products.fastest_engine(nn.Sequential(nn.Linear(2, 2), Curious()), torch.device("cpu")):
+    monkeypatch.setattr(matmul, "onednn_is_faster", lambda: True)
+    with matmul.fastest_engine(nn.Sequential(nn.Linear(2, 2), Curious()), torch.device("cpu")):
         assert torch.get_float32_matmul_precision() == "highest"
-    with products.fastest_engine(nn.Sequential(nn.Linear(2, 2)), torch.device("cpu")):
+    with matmul.fastest_engine(nn.Sequential(nn.Linear(2, 2)), torch.device("cpu")):
         assert torch.backends.mkldnn.matmul.fp32_precision == "bf16"
 
 
@@ -171,16 +171,16 @@ def test_a_member_gets_the_same_digits_in_a_pack_as_alone(layers):
     pack, engine = runs(**shape, lr=[1e-3, 1e-4, 1e-5]), Engine(torch.device("cpu"))
     together, alone = Pack(pack, engine), Pack(pack[1:2], engine)
     assert torch.equal(together.steps(2)[:, 1], alone.steps(2)[:, 0])
-    assert torch.equal(together.stepper.networks.slopes[1], alone.stepper.networks.slopes[0])
+    assert torch.equal(together.stepper.networks.gradients[1], alone.stepper.networks.gradients[0])
 
 
 @pytest.mark.parametrize("algorithm", ["direct", "unfolded", "separable"])
 def test_float32_and_bfloat16_gradients_are_close_to_float64_at_a_real_size(algorithm):
-    def gradients(**engine):
+    def compute_gradients(**engine):
         pack = Pack(runs(conv_layers=2, kernel_size=5, kernels=16, fc_units=64), replace(EXACT, **engine))
         pack.steps(1)
         assert pack.stepper.networks.parameters(0)[0].dtype == pack.engine.dtype
-        return pack.stepper.networks.slopes.double()
+        return pack.stepper.networks.gradients.double()
 
     exact = gradients(algorithm="direct")
     assert (gradients(algorithm=algorithm, dtype=torch.float32) - exact).norm() < 1e-3 * exact.norm()

@@ -31,7 +31,7 @@ _LARGEST_SPECTRAL_SIDE = 32
 
 
 @dataclass(frozen=True)
-class Weights:
+class WeightedPart:
     """A layer with weights. In a pack they are [kernel, kernel, out, in] or [out, in], followed by the biases."""
 
     name: str
@@ -87,27 +87,27 @@ class Weights:
         return measure.fastest((self.shape, self.source, self.first, batch, str(dtype)), device, self.algorithms, cost)
 
 
-Blueprint = list[Weights | type[layers.Layer]]
+Blueprint = list[WeightedPart | type[layers.Layer]]
 
 
-def blueprint(module: nn.Module, pattern: tuple[int, ...]) -> Blueprint | None:
-    """The layers of `module` for inputs of shape `pattern`, or None if it must be trained as it stands."""
+def blueprint(module: nn.Module, input_shape: tuple[int, ...]) -> Blueprint | None:
+    """The layers of `module` for inputs of shape `input_shape`, or None if it must be trained as it stands."""
     if type(module) is not nn.Sequential or not _is_plain(module):
         return None
     parts: Blueprint = []
-    source, is_flat, first = (*pattern[1:], pattern[0]), len(pattern) == 1, True
+    source, is_flat, first = (*input_shape[1:], input_shape[0]), len(input_shape) == 1, True
     for name, layer in module._modules.items():
         if type(layer) is nn.Linear and is_flat and layer.in_features == math.prod(source):
-            parts.append(Weights(name, (layer.out_features, layer.in_features), source, first))
+            parts.append(WeightedPart(name, (layer.out_features, layer.in_features), source, first))
             source, first = (layer.out_features,), False
         elif type(layer) is nn.Conv2d and not is_flat and _keeps_size(layer) and layer.in_channels == source[-1]:
-            parts.append(Weights(name, (*layer.kernel_size, layer.out_channels, layer.in_channels), source, first))
+            parts.append(WeightedPart(name, (*layer.kernel_size, layer.out_channels, layer.in_channels), source, first))
             source, first = (*source[:2], layer.out_channels), False
         elif type(layer) is nn.Flatten and (layer.start_dim, layer.end_dim) == (1, -1):
             parts.append(layers.Flatten)
             is_flat = True
         # ReLU works in place, so it must follow a layer that made a new tensor.
-        elif type(layer) is nn.ReLU and parts and isinstance(parts[-1], Weights):
+        elif type(layer) is nn.ReLU and parts and isinstance(parts[-1], WeightedPart):
             parts.append(layers.ReLU)
         elif type(layer) is model_layers.ReLUWithShortcut and not first and len(source) == 1 and source[0] % 2 == 0:
             parts.append(ReLUWithShortcut)
@@ -126,8 +126,8 @@ def pointwise_layers(parts: Blueprint) -> int:
         return 0
     below, above = parts[: parts.index(layers.Flatten)], parts[parts.index(layers.Flatten) + 1]
     convolutions = [part for part in below if part is not layers.ReLU]
-    pointwise = all(isinstance(part, Weights) and part.shape[0] == 1 for part in convolutions)
-    return len(convolutions) if pointwise and isinstance(above, Weights) else 0
+    pointwise = all(isinstance(part, WeightedPart) and part.shape[0] == 1 for part in convolutions)
+    return len(convolutions) if pointwise and isinstance(above, WeightedPart) else 0
 
 
 def _is_plain(module: nn.Sequential) -> bool:

@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from parity.compute.products import product
+from parity.compute.matmul import batched_matmul
 
 
 class Layer:
@@ -47,15 +47,19 @@ class Dense(Weighted):
     def forward(self, inputs: Tensor, training: bool) -> Tensor:
         rows = inputs.flatten(1, -2)
         self.rows = rows if training else None
-        return product(rows, self.weight.flatten(1, -2).mT, self.bias).unflatten(1, inputs.shape[1:-1])
+        return batched_matmul(rows, self.weight.flatten(1, -2).mT, self.bias).unflatten(1, inputs.shape[1:-1])
 
     def backward(self, gradient: Tensor) -> Tensor:
         assert self.rows is not None
         rows = gradient.flatten(1, -2)
-        product(rows.mT, self.rows, out=self.weight_gradient.flatten(1, -2))
+        batched_matmul(rows.mT, self.rows, out=self.weight_gradient.flatten(1, -2))
         self.sum_bias_gradient(gradient)
         self.rows = None
-        return gradient if self.first else product(rows, self.weight.flatten(1, -2)).unflatten(1, gradient.shape[1:-1])
+        return (
+            gradient
+            if self.first
+            else batched_matmul(rows, self.weight.flatten(1, -2)).unflatten(1, gradient.shape[1:-1])
+        )
 
 
 class UnfoldedConv(Weighted):
@@ -76,11 +80,11 @@ class UnfoldedConv(Weighted):
         windows[:, :-1].view(shifted.shape).copy_(shifted)
         windows[:, -1] = 1
         self.windows = windows if training else None
-        return product(windows.mT.contiguous(), self.taps).unflatten(1, places)
+        return batched_matmul(windows.mT.contiguous(), self.taps).unflatten(1, places)
 
     def backward(self, gradient: Tensor) -> Tensor:
         assert self.windows is not None
-        by_tap, target = product(self.windows, gradient.flatten(1, 3)), self.weight_gradient.mT
+        by_tap, target = batched_matmul(self.windows, gradient.flatten(1, 3)), self.weight_gradient.mT
         target.copy_(by_tap[:, :-1].unflatten(1, target.shape[1:4]))
         self.bias_gradient.copy_(by_tap[:, -1])
         self.windows = None

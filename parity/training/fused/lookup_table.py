@@ -7,44 +7,46 @@ image. The fully connected layer after them then adds up, for each pixel, what i
 import torch
 from torch import Tensor
 
-from parity.compute.products import product
+from parity.compute.matmul import batched_matmul
 from parity.training.fused.layers import Layer, Weighted
 
 
 class LookupDense(Weighted):
     """The first fully connected layer and the layers below it, as one layer that takes images."""
 
-    def take_over(self, below: list[Layer], palette: Tensor) -> None:
-        """`palette` is [colour, channel], and holds every value that a pixel can have."""
-        self.below, self.palette = below, palette.to(self.weight.dtype)
+    def take_over(self, below: list[Layer], colours: Tensor) -> None:
+        """`colours` is [colour, channel], and holds every value that a pixel can have."""
+        self.below, self.colours = below, colours.to(self.weight.dtype)
 
     def prepare(self) -> None:
         # One image of a single pixel for each colour.
-        features = self.palette[None, :, None, None]
+        features = self.colours[None, :, None, None]
         for layer in self.below:
             layer.prepare()
             features = layer.forward(features, training=True)
         self.features = features
         units, by_place = self.weight.shape[1], self._by_place(self.weight)
         # [member, unit, colour and place]
-        self.shares = product(by_place, features.mT).unflatten(1, (units, -1)).mT.flatten(2)
+        self.shares = batched_matmul(by_place, features.mT).unflatten(1, (units, -1)).mT.flatten(2)
 
     def forward(self, inputs: Tensor, training: bool) -> Tensor:
         first, *others = inputs.flatten(2, 3)[:, :, None].unbind(-1)
-        shown = inputs.new_empty(*first.shape[:2], len(self.palette), first.shape[3])
-        torch.eq(first, self.palette[:, :1], out=shown)
+        shown = inputs.new_empty(*first.shape[:2], len(self.colours), first.shape[3])
+        torch.eq(first, self.colours[:, :1], out=shown)
         for channel, values in enumerate(others, 1):
-            shown.mul_(torch.eq(values, self.palette[:, channel, None], out=torch.empty_like(shown)))
+            shown.mul_(torch.eq(values, self.colours[:, channel, None], out=torch.empty_like(shown)))
         self.shown = shown.flatten(2) if training else None
-        return product(shown.flatten(2), self.shares.mT, self.bias)
+        return batched_matmul(shown.flatten(2), self.shares.mT, self.bias)
 
     def backward(self, gradient: Tensor) -> Tensor:
         assert self.shown is not None
         # [member, colour, unit and place]
-        by_share = product(gradient.mT, self.shown).unflatten(2, (len(self.palette), -1)).transpose(1, 2).flatten(2)
-        product(by_share.mT, self.features, out=self._by_place(self.weight_gradient))
+        by_share = (
+            batched_matmul(gradient.mT, self.shown).unflatten(2, (len(self.colours), -1)).transpose(1, 2).flatten(2)
+        )
+        batched_matmul(by_share.mT, self.features, out=self._by_place(self.weight_gradient))
         self.sum_bias_gradient(gradient)
-        self.shown, by_feature = None, product(by_share, self._by_place(self.weight))
+        self.shown, by_feature = None, batched_matmul(by_share, self._by_place(self.weight))
         for layer in reversed(self.below):
             by_feature = layer.backward(by_feature)
         return gradient

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from parity.tasks.losses import Loss
-from parity.training.fused.blueprint import ALGORITHMS, Blueprint, Weights
+from parity.training.fused.blueprint import ALGORITHMS, Blueprint, WeightedPart
 from parity.training.fused.layers import Layer
 from parity.training.fused.lookup_table import LookupDense
 from parity.training.stepper import StateDict
@@ -21,30 +21,30 @@ class FusedNetworks:
         device: torch.device,
         dtype: torch.dtype,
         compute: torch.dtype,
-        palette: Tensor | None = None,
+        colours: Tensor | None = None,
     ) -> None:
         self.method = " ".join(["fused", *algorithms])
-        self._weighted = [part for part in parts if isinstance(part, Weights)]
+        self._weighted = [part for part in parts if isinstance(part, WeightedPart)]
         # Rows and layers start on 64-value boundaries: products then take the same path in any row.
         self._sizes = [-(-part.size // 64) * 64 for part in self._weighted]
         self._weights = torch.zeros(len(states), sum(self._sizes), dtype=dtype, device=device)
-        self.slopes = torch.zeros_like(self._weights)
+        self.gradients = torch.zeros_like(self._weights)
         self._working = self._weights if compute == dtype else torch.empty_like(self._weights, dtype=compute)
         for member, state in enumerate(states):
             self.load(member, state)
 
-        views = zip(self._weighted, algorithms, self._views(self._working), self._views(self.slopes), strict=True)
-        built = (ALGORITHMS[algorithm](*values, *slope, part.first) for part, algorithm, values, slope in views)
-        self._layers: list[Layer] = [next(built) if isinstance(part, Weights) else part() for part in parts]
+        views = zip(self._weighted, algorithms, self._views(self._working), self._views(self.gradients), strict=True)
+        built = (ALGORITHMS[algorithm](*values, *gradients, part.first) for part, algorithm, values, gradients in views)
+        self._layers: list[Layer] = [next(built) if isinstance(part, WeightedPart) else part() for part in parts]
         self._trained = self._layers[parts.index(self._weighted[0]) :]
         for number, layer in enumerate(self._layers):
-            if isinstance(layer, LookupDense) and palette is not None:
-                layer.take_over(self._layers[:number], palette)
+            if isinstance(layer, LookupDense) and colours is not None:
+                layer.take_over(self._layers[:number], colours)
                 self._layers = self._trained = self._layers[number:]
 
     def parameters(self, member: int) -> list[Tensor]:
         row = self._weights[member]
-        row.grad = self.slopes[member]
+        row.grad = self.gradients[member]
         return [row]
 
     def state(self, member: int) -> StateDict:
@@ -59,7 +59,7 @@ class FusedNetworks:
         for name, view in self._named(member).items():
             view.copy_(state[name].reshape(view.shape))
 
-    def gradients(self, inputs: Tensor, targets: Tensor, loss: Loss) -> Tensor:
+    def compute_gradients(self, inputs: Tensor, targets: Tensor, loss: Loss) -> Tensor:
         """Fills in each member's gradient, and returns its mean loss."""
         self.prepare()
         outputs = self._forward(inputs, training=True)

@@ -13,7 +13,7 @@ class SingleDense(Weighted):
         super().__init__(weight, bias, weight_gradient, bias_gradient, first)
         # Made once, since making a view takes about as long as one of these products.
         self._transposed, self._bias_row = weight.mT, bias[:, None]
-        self._slope_row, self._slope_column = bias_gradient[:, None], bias_gradient[..., None]
+        self._bias_gradient_row, self._bias_gradient_column = bias_gradient[:, None], bias_gradient[..., None]
         self._members = len(weight)
 
     def forward(self, inputs: Tensor, training: bool) -> Tensor:
@@ -23,6 +23,6 @@ class SingleDense(Weighted):
 
     def backward(self, gradient: Tensor) -> Tensor:
         assert self._rows is not None
-        self._slope_row.copy_(gradient)
-        torch.mul(self._slope_column, self._rows, out=self.weight_gradient)
+        self._bias_gradient_row.copy_(gradient)
+        torch.mul(self._bias_gradient_column, self._rows, out=self.weight_gradient)
         return gradient if self.first else torch.bmm(gradient, self.weight)

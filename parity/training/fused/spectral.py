@@ -13,7 +13,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from parity.compute.products import padded, product, stacked_product
+from parity.compute.matmul import batched_matmul, padded, stacked_matmul
 from parity.training.fused.layers import Weighted
 
 # A weight's gradient below this share of its usual size is rounding noise. The margin is for images whose
@@ -35,7 +35,7 @@ class Transform(NamedTuple):
     def begin(self, square: Tensor) -> list[Tensor]:
         """The input of each band, from [member, row, column, ...]."""
         members, size = square.shape[:2]
-        mixed = square if self.rows is None else product(self.rows, square.reshape(members, size, -1))
+        mixed = square if self.rows is None else batched_matmul(self.rows, square.reshape(members, size, -1))
         points = sum(band.shape[2] for band in self.bands)
         return list(mixed.reshape(members, points, -1).split([band.shape[2] for band in self.bands], 1))
 
@@ -48,7 +48,7 @@ class Transform(NamedTuple):
     def end(self, whole: Tensor, side: int, height: int, width: int) -> Tensor:
         """The transpose of `begin`, as [member, side, side, height, width]."""
         if self.rows is not None:
-            whole = product(self.rows.mT, whole.view(len(whole), self.rows.shape[1], -1))
+            whole = batched_matmul(self.rows.mT, whole.view(len(whole), self.rows.shape[1], -1))
         return whole.view(len(whole), side, side, -1)[..., : height * width].unflatten(3, (height, width))
 
 
@@ -107,16 +107,16 @@ class SpectralConv(Weighted):
         )
         if not self.spectra:
             parts = zip(to_weight.bands, to_weight.begin(self.weight), strict=True)
-            self.spectra = [product(band, part).view(members, -1, outs, ins) for band, part in parts]
+            self.spectra = [batched_matmul(band, part).view(members, -1, outs, ins) for band, part in parts]
 
         square = inputs.movedim(1, 3).contiguous()
         reached, self.input_energy = self._reach(square)
         whole, rooms = to_output.room(square, images * outs)
         self.factors = []
         for number, part in enumerate(to_input.begin(square)):
-            factors = product(to_input.bands[number], part).view(members, -1, images, ins)
-            products = stacked_product(factors, self.spectra[number].mT)
-            product(to_output.bands[number].mT, products, out=rooms[number])
+            factors = batched_matmul(to_input.bands[number], part).view(members, -1, images, ins)
+            products = stacked_matmul(factors, self.spectra[number].mT)
+            batched_matmul(to_output.bands[number].mT, products, out=rooms[number])
             if training:
                 self.factors.append(factors)
         outputs = to_output.end(whole, side, images, outs)
@@ -131,14 +131,14 @@ class SpectralConv(Weighted):
         below, below_rooms = to_input.room(square, images * ins)
         weights, weight_rooms = to_weight.room(square, outs * ins)
         for number, part in enumerate(to_output.begin(square)):
-            pulls = product(to_output.bands[number], part).view(members, -1, images, outs)
-            by_weight = stacked_product(pulls.mT, self.factors.pop(0))
-            product(to_weight.bands[number].mT, by_weight, out=weight_rooms[number])
-            by_input = stacked_product(pulls, self.spectra.pop(0))
-            product(to_input.bands[number].mT, by_input, out=below_rooms[number])
+            output_gradients = batched_matmul(to_output.bands[number], part).view(members, -1, images, outs)
+            by_weight = stacked_matmul(output_gradients.mT, self.factors.pop(0))
+            batched_matmul(to_weight.bands[number].mT, by_weight, out=weight_rooms[number])
+            by_input = stacked_matmul(output_gradients, self.spectra.pop(0))
+            batched_matmul(to_input.bands[number].mT, by_input, out=below_rooms[number])
 
         # The usual size of a weight's gradient, which its rounding error follows whatever the true value.
-        usual = (product(energy.mT, self.input_energy) / side**2).sqrt_().nan_to_num_(posinf=0.0)
+        usual = (batched_matmul(energy.mT, self.input_energy) / side**2).sqrt_().nan_to_num_(posinf=0.0)
         floor = (usual * _NOISE_FLOORS[gradient.dtype])[:, None, None]
         weights = to_weight.end(weights, kernel, outs, ins)
         torch.mul(weights, weights.abs().gt_(floor), out=self.weight_gradient)

@@ -51,9 +51,9 @@ def _agrees(parts: layout.Blueprint, module: nn.Module, source: Source, engine: 
     expected = torch.autograd.grad(source.mean_loss(outputs, targets), list(module.parameters()))
     algorithms, states = _algorithms(parts, source, engine), [module.state_dict()]
     fused = FusedNetworks(parts, algorithms, states, inputs.device, torch.float32, torch.float32, source.data.colours)
-    fused.gradients(inputs[None], targets[None], source.known_loss)
+    fused.compute_gradients(inputs[None], targets[None], source.known_loss)
     # Read back as if they were weights, which gives them the module's names and shapes.
-    fused.parameters(0)[0].copy_(fused.slopes[0])
+    fused.parameters(0)[0].copy_(fused.gradients[0])
     pairs = zip(fused.state(0).values(), expected, strict=True)
     return all((mine - plain).norm() <= _PROOF_TOLERANCE * plain.norm() + 1e-7 for mine, plain in pairs)
 
@@ -69,7 +69,7 @@ class FusedStepper:
             _Inputs(sources, engine),
         )
         self.provenance: dict[str, str] = {}
-        algorithms, compute = _algorithms(parts, source, engine), engine.products(runs[0])
+        algorithms, compute = _algorithms(parts, source, engine), engine.matmul_dtype(runs[0])
         self._make: Callable[[list[StateDict]], FusedNetworks] = lambda states: FusedNetworks(
             parts, algorithms, states, engine.device, engine.dtype, compute, source.colours
         )
@@ -116,15 +116,15 @@ class FusedStepper:
         return _Detached(self._make, self._structure, self.engine)
 
     def _gradients(self, inputs: Tensor, targets: Tensor) -> Tensor:
-        return self.networks.gradients(inputs, targets, self._loss)
+        return self.networks.compute_gradients(inputs, targets, self._loss)
 
     def _try_graph(self, inputs: Tensor, targets: Tensor) -> None:
         assert self.engine.recorder is not None
         self._untried_graph = False
         # Not a method of ours, which would keep the pack's memory in a cycle. The optimizers stay outside the graph:
         # their rates change with the step, and each is one launch.
-        step = partial(self.networks.gradients, loss=self._loss)
-        self._replay = graphs.recorded(step, list(self.networks.slopes), inputs, targets, self.engine.recorder)
+        step = partial(self.networks.compute_gradients, loss=self._loss)
+        self._replay = graphs.recorded(step, list(self.networks.gradients), inputs, targets, self.engine.recorder)
         if self._replay:
             self.method += " graph"
 
@@ -185,15 +185,15 @@ class _Detached:
 def _algorithms(parts: layout.Blueprint, source: Source, engine: Engine) -> list[str]:
     """Chooses how each layer with weights is computed."""
 
-    def algorithm(part: layout.Weights) -> str:
+    def algorithm(part: layout.WeightedPart) -> str:
         if engine.algorithm:
             return engine.algorithm if engine.algorithm in part.algorithms else part.algorithms[0]
-        return part.fastest(source.run.batch_size, engine.products(source.run), engine.device)
+        return part.fastest(source.run.batch_size, engine.matmul_dtype(source.run), engine.device)
 
     by_colour = source.colours is not None and engine.algorithm in (None, "palette")
     pointwise = layout.pointwise_layers(parts) if by_colour else 0
     algorithms = ["dense"] * pointwise + ["palette"] * bool(pointwise)
     return [
         *algorithms,
-        *map(algorithm, [part for part in parts if isinstance(part, layout.Weights)][len(algorithms) :]),
+        *map(algorithm, [part for part in parts if isinstance(part, layout.WeightedPart)][len(algorithms) :]),
     ]

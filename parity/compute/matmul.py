@@ -19,7 +19,7 @@ from parity.core.disk_cache import processor
 _LEAST_MULTIPLY_ADDS, _LEAST_VALUES = 1_000_000, 100_000
 
 
-def product(left: Tensor, right: Tensor, bias: Tensor | None = None, out: Tensor | None = None) -> Tensor:
+def batched_matmul(left: Tensor, right: Tensor, bias: Tensor | None = None, out: Tensor | None = None) -> Tensor:
     """left @ right + bias, for [member, m, k], [member, k, n] and [member, n]. A single member broadcasts.
 
     The engine depends on one member's shapes and never on their number, so a member of a pack gets the
@@ -39,7 +39,7 @@ def product(left: Tensor, right: Tensor, bias: Tensor | None = None, out: Tensor
     return out
 
 
-def stacked_product(left: Tensor, right: Tensor) -> Tensor:
+def stacked_matmul(left: Tensor, right: Tensor) -> Tensor:
     """left @ right for stacks [member, stack, m, k] and [member, stack, k, n], as [member, stack, padded(m * n)].
 
     The padding holds whatever was in memory.
