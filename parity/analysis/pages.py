@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
+from importlib import resources
 from pathlib import Path
 from typing import Any
 
@@ -41,7 +42,7 @@ _STYLE: dict[Any, Any] = {
 
 @contextmanager
 def drawing(height: float, width: float = WIDTH) -> Iterator[Figure]:
-    """A figure in the pages' style, whatever the user's matplotlibrc says. Call `inline` inside the block."""
+    """Opens a figure in the pages' style, whatever the user's matplotlibrc says. Call `inline` inside the block."""
     with matplotlib.rc_context():
         matplotlib.rcdefaults()
         matplotlib.rcParams.update(_STYLE)
@@ -49,7 +50,7 @@ def drawing(height: float, width: float = WIDTH) -> Iterator[Figure]:
 
 
 def inline(picture: Figure | Image.Image) -> str:
-    """A PNG as the `src` of an image. Its size doesn't grow with the number of points, as an SVG's would."""
+    """Returns a PNG as the `src` of an image. Its size doesn't grow with the number of points, as an SVG's would."""
     file = io.BytesIO()
     if isinstance(picture, Figure):
         # Not savefig, which draws a figure twice: once for its layout alone.
@@ -64,18 +65,18 @@ def data_uri(content: bytes, kind: str) -> str:
 
 
 def literal(text: str) -> str:
-    """A user's text for a figure, where matplotlib would read what stands between dollar signs as maths."""
+    """Escapes a user's text for a figure, where matplotlib would read what stands between dollar signs as maths."""
     return printable(text).replace("$", r"\$")
 
 
 def check_page_name(path: Path) -> None:
-    """For a command to call before its slow work."""
+    """Refuses a name that doesn't end in .html. A command calls this before its slow work."""
     if path.suffix.lower() not in (".html", ".htm"):
         raise UserError(f"the page is HTML, and {path} isn't named so: end its name in .html")
 
 
 def write_page(path: Path, template: str, /, **context: Any) -> None:
-    """Fills a file of templates/, which extends base.html.jinja."""
+    """Fills a template that extends base.html.jinja. Another package's is named as "package:file"."""
     check_page_name(path)
     page = _templates().get_template(template).render(version=code_version(), **context)
     with replacing(path) as draft:
@@ -87,10 +88,15 @@ def _shortened(value: object) -> object:
     return printable(value) if type(value) is str and not _DATA_URI.match(value) else value
 
 
+def _template_text(name: str) -> str:
+    package, _, file = name.rpartition(":")
+    return (resources.files(package or "parity.analysis") / "templates" / file).read_text(encoding="utf-8")
+
+
 @cache
 def _templates() -> jinja2.Environment:
     return jinja2.Environment(
-        loader=jinja2.PackageLoader("parity.analysis"),
+        loader=jinja2.FunctionLoader(_template_text),
         autoescape=True,
         finalize=_shortened,
         undefined=jinja2.StrictUndefined,

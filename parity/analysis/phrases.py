@@ -4,13 +4,13 @@ import math
 
 
 def percent(share: float, digits: int = 2) -> str:
-    """Rounded down, so that a near miss never reads as 99% or 100%."""
+    """Returns a share as a percentage that is rounded down, so that a near miss never reads as 99% or 100%."""
     scale = 10 ** (digits + 2)
     return f"{math.floor(share * scale + 1e-6) / scale:.{digits}%}"
 
 
 def points(share: float) -> str:
-    """A difference of shares in percentage points. A small one keeps two digits, so that its sign shows."""
+    """Returns a difference of shares in percentage points. A small one keeps two digits, so that its sign shows."""
     text = f"{100 * share:+.2f}" if abs(share) >= 1e-3 or not share else f"{100 * share:+.2g}"
     return text.replace("-", "−")
 
@@ -20,5 +20,5 @@ def plural(count: int, noun: str) -> str:
 
 
 def sentences(*parts: str) -> str:
-    """Those that aren't empty."""
+    """Joins the parts that aren't empty."""
     return " ".join(filter(None, parts))

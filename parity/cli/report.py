@@ -25,7 +25,7 @@ def report(
     ] = None,
     mlflow: Annotated[bool, Option(help="Log the page to MLflow.")] = True,
 ) -> None:
-    """Write verdicts, tables and figures as one HTML page."""
+    """Write leaderboards, curves and any verdicts as one HTML page."""
     from parity.core.output import check_writable
 
     check_writable(out)
@@ -35,7 +35,11 @@ def report(
         raise empty_store(ledger)
 
     from parity.analysis.report import write_report
+    from parity.papers.report import paper_sections
 
-    for verdict in write_report(ledger, sweeps, out, tracking_uri, tables_folder=tables, mlflow=mlflow):
+    verdicts = write_report(
+        ledger, sweeps, out, tracking_uri, tables_folder=tables, mlflow=mlflow, sections=paper_sections
+    )
+    for verdict in verdicts:
         say(str(verdict))
     say(f"Wrote {out}" + (f", and its tables to {tables}" if tables else ""))

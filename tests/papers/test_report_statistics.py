@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from parity.analysis.report import series
-from parity.analysis.report.causes import Cause, cause_of
-from parity.analysis.report.interval import clustered_interval
+from parity.analysis.causes import Cause, cause_of
 from parity.integrations.optuna.search import importance
+from parity.papers.report import series
+from parity.papers.report.interval import clustered_interval
 from tests.report_support import changed, record, users
 
 

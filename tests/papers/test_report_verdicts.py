@@ -7,14 +7,17 @@ import parity
 from parity import protocol
 from parity.analysis.criteria import FEWEST_TEST_IMAGES, SOLVED, solves
 from parity.analysis.phrases import percent
-from parity.analysis.report import pairing, solving, studies, tables
-from parity.analysis.report.coverage import Coverage
-from parity.analysis.report.evidence import Evidence
-from parity.analysis.report.groups import Group, Part, architecture, paper_grid, part_of, runs_of
-from parity.analysis.report.pairing import Comparison, Pair, learning_score
-from parity.analysis.report.solving import NO_EVIDENCE, NOT_JUDGED, NOT_REFUTED, REFUTED
+from parity.analysis.report import studies
+from parity.analysis.report import tables as general
 from parity.core.result import Result
 from parity.core.result import Test as Score
+from parity.papers.report import pairing, solving, tables
+from parity.papers.report.coverage import Coverage
+from parity.papers.report.evidence import Evidence
+from parity.papers.report.groups import Group, Part, architecture, paper_grid, part_of, runs_of
+from parity.papers.report.pairing import Comparison, Pair, learning_score
+from parity.papers.report.sections import PaperSections
+from parity.papers.report.solving import NO_EVIDENCE, NOT_JUDGED, NOT_REFUTED, REFUTED
 from parity.store.ledger import Link, Record
 from tests.report_support import changed, ledger_of, record, users
 
@@ -133,12 +136,12 @@ def test_a_named_sweep_misses_what_it_declares_and_leaves_other_sweeps_out(tmp_p
     trial = record(head="max", lr=0.5, sweep="other", link=Link("study", shared.run_id, trial=1))
     evidence = Evidence(ledger_of(tmp_path, [shared, foreign, trial, record(head="max", seed=1)]), [sweep, sweep])
     assert evidence.left_out == [foreign]
-    assert [row[:7] for row in tables.sweeps(evidence).rows] == [
+    assert [row[:7] for row in general.sweeps(PaperSections(evidence)).rows] == [
         ["mine", "declared", 5, 2, 0, 0, 3],
         ["mine", "other", 1, 1, 0, 0, 0],
     ]
     assert solving.tallies(evidence)[-1].extent == "Partial: a result for 3 of 6 runs"
-    assert tables.compute(evidence).rows[0][-3:] == [3, 3 * 1_024_000, pytest.approx(0.03)]
+    assert general.compute(PaperSections(evidence)).rows[0][-3:] == [3, 3 * 1_024_000, pytest.approx(0.03)]
 
 
 def test_a_script_that_is_known_only_by_name_is_never_called_complete(judge):
@@ -238,12 +241,13 @@ def test_an_edited_models_earlier_results_are_left_out_or_owned_up_to(tmp_path, 
 def test_a_follow_up_names_its_task_and_controls_come_last(tmp_path):
     parents = [record(1, model="handcrafted"), record(1, withheld_patches=0.25), record(0.6, pre_attention=True)]
     trials = [record(seed=n, link=Link(f"study {n}", one.run_id, trial=1)) for n, one in enumerate(parents, 1)]
-    table = tables.follow_ups(studies.findings(Evidence(ledger_of(tmp_path, parents + trials), [])))
+    sections = PaperSections(Evidence(ledger_of(tmp_path, parents + trials), []))
+    [table] = general.follow_ups(sections, studies.findings(sections))
     assert [row[-1] for row in table.rows] == [f"{Group.GRID}, with pre-attention", Group.SET_WEIGHTS, Group.WITHHELD]
 
 
 def test_the_medians_of_diagnostics_leave_out_small_probes(tmp_path):
     summaries = [{"dead_units": 0.9, "probe_size": 8}, {"dead_units": 0.1, "probe_size": 32}]
     records = [changed(record(seed=seed), summary=summary) for seed, summary in enumerate(summaries, 1)]
-    [row] = tables.causes(Evidence(ledger_of(tmp_path, records), [])).rows
+    [row] = general.causes(general.by_cause(PaperSections(Evidence(ledger_of(tmp_path, records), [])))).rows
     assert row[2:4] == [2, 0.1]

@@ -1,4 +1,4 @@
-"""The page that answers the paper's two hypotheses, from the ledger alone."""
+"""The report: one HTML page about the runs of any task, made from the ledger alone."""
 
 from parity.analysis.report.page import write_report
 

@@ -1,218 +1,160 @@
-"""The figures of runs. Each function returns an image's `src`, or None with nothing to draw."""
+"""The report's figures, and parts for those of other sections. A figure is an image's `src`, or None if empty."""
 
 import heapq
+import itertools
+import math
 import textwrap
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
-from matplotlib.ticker import EngFormatter, MaxNLocator, PercentFormatter
+from matplotlib.ticker import EngFormatter, FuncFormatter, MaxNLocator, PercentFormatter
 
-from parity import protocol
-from parity.analysis.criteria import beats_chance
+from parity.analysis.causes import Cause
 from parity.analysis.pages import COLOURS, GREY, WIDTH, drawing, inline, literal
-from parity.analysis.phrases import percent, plural
-from parity.analysis.report import series
-from parity.analysis.report.causes import Cause, cause_of
-from parity.analysis.report.groups import Part, part_of
-from parity.analysis.report.pairing import Comparison, learning_score
+from parity.analysis.report.leaderboard import Leaderboard, final_score
 from parity.analysis.report.studies import Study
+from parity.analysis.report.tables import Causes
 from parity.store.ledger import Record
 
-Panels = dict[Part, list[Record]]
-BAND = "#e3e6ea"
-_NAMED_CURVES, _GREY_CURVES = 4, 100
-_CAUSE_COLOURS = dict(
-    zip(Cause, ("#000000", "#882255", *COLOURS[2:5], COLOURS[1], COLOURS[0], COLOURS[5], "#c4c9d0"), strict=True)
+_NAMED_CONFIGURATIONS, _MOST_SEEDS, _GREY_CURVES = 4, 10, 100
+_CAUSE_COLOURS = (
+    "#000000",
+    "#882255",
+    *COLOURS[2:5],
+    COLOURS[1],
+    COLOURS[0],
+    COLOURS[5],
+    "#999933",
+    "#332288",
+    "#44aa99",
 )
+_UNKNOWN_COLOUR = "#c4c9d0"
 
 
 @contextmanager
-def _panels(count: int, height: float, extra: float = 0) -> Iterator[tuple[Figure, list[Axes]]]:
-    """Two to a row."""
+def panels(count: int, height: float, extra: float = 0) -> Iterator[tuple[Figure, list[Axes]]]:
+    """Opens a figure with `count` panels, two to a row, and `extra` inches for a legend."""
     rows, columns = -(-count // 2), min(count, 2)
     with drawing(rows * height + extra, WIDTH if columns == 2 else 0.62 * WIDTH) as figure:
         yield figure, [figure.add_subplot(rows, columns, number + 1) for number in range(count)]
 
 
-def _accuracy_axis(axes: Axes, top: float, band: float | None) -> None:
-    """Close enough to see the chance band if nothing leaves it."""
-    low, high = min(1 - (band or 0.5), 0.5), max(top, band or 0.5, 0.52)
-    margin = 0.08 * (high - low)
-    axes.set_ylim(low - margin, high + margin)
-    axes.yaxis.set_major_locator(MaxNLocator(8, steps=[1, 2, 5, 10]))
-    axes.yaxis.set_major_formatter(PercentFormatter(1, 0))
-    if band:
-        axes.axhspan(1 - band, band, color=BAND, linewidth=0, zorder=0)
+def decade(rate: float) -> int:
+    return round(math.log10(rate))
 
 
-def _with_rates(results: Panels) -> Panels:
-    """Without SVMs, and without follow-ups, which crowd round the rates that work."""
-    kept = {part: [r for r in records if "lr" in r.settings and not r.link] for part, records in results.items()}
-    return {part: records for part, records in kept.items() if records}
-
-
-def _rate_axis(axes: Axes, decades: list[int]) -> None:
+def rate_axis(axes: Axes, decades: list[int]) -> None:
     axes.set_xticks(range(len(decades)), [f"$10^{{{decade}}}$" for decade in decades])
     axes.set_xlabel("learning rate")
 
 
-def example_images() -> list[str]:
-    """The same images without pre-attention and with it."""
-    import torch
-
-    from parity.sweep.declaration import Sweep, grid
-    from parity.tasks.parity_images.data import ParityImages
-    from parity.tasks.parity_images.files import sheet
-
-    sheets = []
-    for run in Sweep("examples", grid(pre_attention=[False, True], encoding="raw")).runs():
-        images, labels = ParityImages(run, torch.device("cpu")).train_set(0, 2 if run.pre_attention else 6)
-        sheets.append(inline(sheet(images.numpy(), [("same", "mixed")[label] for label in labels])))
-    return sheets
+def legend_text(text: str) -> str:
+    return literal(textwrap.shorten(text, 130, placeholder=" …"))
 
 
-def heat_maps(results: Panels) -> str | None:
-    if not (results := _with_rates(results)):
-        return None
-    with _panels(len(results), 2.5) as (figure, places):
-        for axes, (part, records) in zip(places, results.items(), strict=True):
-            _heat_map(axes, part, records)
-        return inline(figure)
+def curve(record: Record, name: str) -> Any:
+    """Returns a row for each evaluation: the examples trained on, and a score, which is NaN if it wasn't finite."""
+    return np.array([(point.images, point.scores.get(name)) for point in record.result.curve], float).reshape(-1, 2)
 
 
-def _heat_map(axes: Axes, part: Part, records: list[Record]) -> None:
-    cells = series.heat_cells(records)
-    # The paper's cells always show, so that those without a run are seen to be empty.
-    optimizers = sorted({*protocol.OPTIMIZERS, *(key[0] for key in cells)})
-    decades = sorted({*map(series.decade, protocol.LEARNING_RATES), *(key[1] for key in cells)})
-    for row, optimizer in enumerate(optimizers):
-        for column, decade in enumerate(decades):
-            cell, colour, ink = cells.get((optimizer, decade)), "white", "black"
-            text = "no run" if cell is None else "diverged"
-            if cell and cell.best is not None:
-                text, colour = percent(cell.best, 1), BAND
-                if cell.above_band:
-                    colour = matplotlib.colors.to_hex(matplotlib.colormaps["Blues"](0.3 + 1.3 * (cell.best - 0.5)))
-                    ink = "white" if cell.best > 0.72 else ink
-            text += f"\n{cell.learners:,}/{cell.runs:,}" if cell else ""
-            axes.add_patch(Rectangle((column - 0.5, row - 0.5), 1, 1, facecolor=colour, edgecolor="white", linewidth=2))
-            axes.text(column, row, text, ha="center", va="center", color=ink if cell else GREY, size=8.5)
-    tops = series.band_tops(records)
-    band = " to ".join(dict.fromkeys(percent(top, 1) for top in (tops[0], tops[-1])))
-    axes.set(xlim=(-0.5, len(decades) - 0.5), ylim=(len(optimizers) - 0.5, -0.5))
-    axes.set_title(f"{part.label}\nthe chance band ends at {band}")
-    axes.set_yticks(range(len(optimizers)), map(literal, optimizers))
-    _rate_axis(axes, decades)
-    axes.tick_params(length=0)
-    axes.spines[:].set_visible(False)
-
-
-def accuracy_by_size(results: Panels) -> str | None:
-    sized = {part: found for part, records in results.items() if (found := series.sizes(records))}
-    if not sized:
-        return None
-    with _panels(len(sized), 2.5) as (figure, places):
-        for axes, (part, found) in zip(places, sized.items(), strict=True):
-            records = [record for _, record in found]
-            size, accuracy = np.array([(size, series.final_accuracy(record)) for size, record in found]).T
-            learnt = np.array([beats_chance(record) for record in records])
-            for chosen, colour in ((~learnt, GREY), (learnt, COLOURS[0])):
-                axes.plot(size[chosen], accuracy[chosen], ".", color=colour, markersize=2 if chosen.sum() > 500 else 6)
-            axes.set(xscale="log", xlabel="parameters", ylabel="final validation accuracy", title=part.label)
-            axes.set_xlim(size.min() / 4, size.max() * 4)
-            axes.minorticks_off()
-            _accuracy_axis(axes, accuracy.max(), series.band_tops(records)[-1])
-        return inline(figure)
-
-
-def learning_curves(part: Part, records: list[Record]) -> str | None:
-    if not (records := [record for record in records if len(record.result.curve) > 1]):
-        return None
-    learners = heapq.nlargest(_NAMED_CURVES - 1, filter(beats_chance, records), key=learning_score)
-    # Among runs at chance, the lowest training loss shows any that memorise.
-    stuck = (record for record in records if not beats_chance(record))
-    named = learners + heapq.nsmallest(
-        _NAMED_CURVES - len(learners), stuck, key=lambda r: r.result.curve[-1].train_loss
-    )
+def grey_curves(places: dict[str, Axes], records: list[Record], named: list[Record], unit: str) -> list[Record]:
+    """Draws each score's curves for a sample of the runs, on an axis that suits `named` too. Returns the sample."""
     # Ids are hashes, so the lowest are a fair sample, and the same one each time.
-    others = heapq.nsmallest(_GREY_CURVES, records, key=lambda record: record.run_id)
-    lengths = [record.settings["train_images"] for record in named + others]
-    with _panels(2, 2.5, 0.19 * len(named) + 0.2) as (figure, (accuracy, loss)):
-        for axes, name in ((accuracy, "val_accuracy"), (loss, "val_loss")):
-            lines = [_curve(record, name) for record in others]
-            axes.set_xscale("log" if max(lengths) > 4 * min(lengths) else "linear")
-            axes.tick_params(axis="x", which="minor", labelbottom=False)
-            axes.add_collection(LineCollection(lines, colors=GREY, linewidths=0.5, alpha=0.4))
-            axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-            axes.set_xlabel("training images")
-        for record, colour in zip(named, COLOURS, strict=False):
-            accuracy.plot(*_curve(record, "val_accuracy").T, color=colour, label=_short_name(record))
-            loss.plot(*_curve(record, "val_loss").T, color=colour)
-            loss.plot(*_curve(record, "train_loss").T, color=colour, linestyle="--")
-        top = max(point.val_accuracy or 0 for record in named + others for point in record.result.curve)
-        _accuracy_axis(accuracy, top, series.band_tops(records)[-1])
-        accuracy.set_ylabel("validation accuracy")
-        worst = max(point.val_loss for record in named for point in record.result.curve)
-        loss.set(ylabel="loss (dashed: training)", ylim=(0, min(max(1, 1.05 * worst), 5)))
-        figure.suptitle(f"{part.label}: {plural(len(records), 'run')}", size=10)
-        figure.legend(loc="outside lower center", fontsize=8.5)
-        return inline(figure)
+    sample = heapq.nsmallest(_GREY_CURVES, records, key=lambda record: record.run_id)
+    lengths = [record.settings.get("train_images", 1) for record in named + sample]
+    for name, axes in places.items():
+        axes.set_xscale("log" if max(lengths) > 4 * min(lengths) else "linear")
+        axes.tick_params(axis="x", which="minor", labelbottom=False)
+        axes.add_collection(LineCollection([curve(r, name) for r in sample], colors=GREY, linewidths=0.5, alpha=0.4))
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+        axes.set_xlabel(f"training {unit}")
+    return sample
 
 
-def _curve(record: Record, name: str) -> Any:
-    return np.array([(point.images, getattr(point, name)) for point in record.result.curve])
-
-
-def _short_name(record: Record) -> str:
-    return literal(textwrap.shorten(f"{record.run_id[:8]}: {record.name}", 130, placeholder=" …"))
-
-
-def paired_scores(comparisons: list[Comparison]) -> str | None:
-    if not (comparisons := [comparison for comparison in comparisons if comparison.learning]):
+def learning_curves(board: Leaderboard) -> str | None:
+    """Draws the objective and the loss, with each seed of the best configurations in colour."""
+    if not (records := [record for record in board.runs if record.result.done and record.result.curve]):
         return None
-    with _panels(len(comparisons), 3.3) as (figure, places):
-        for axes, comparison in zip(places, comparisons, strict=True):
-            scores = np.array([list(map(learning_score, pair)) for pair in comparison.learning])
-            axes.axline((0.5, 0.5), slope=1, color=GREY, linewidth=0.8)
-            axes.plot(*scores.T, "o", markersize=4, alpha=0.6, markeredgewidth=0)
-            neither = len(comparison.pairs) - len(comparison.learning)
-            axes.set_title(f"{comparison.group}\npairs that never learn: {neither:,} of {len(comparison.pairs):,}")
-            axes.set(xlim=(0.48, 1.02), ylim=(0.48, 1.02), xlabel="without pre-attention", ylabel="with pre-attention")
-            for axis in (axes.xaxis, axes.yaxis):
-                axis.set_major_formatter(PercentFormatter(1, 0))
+    drawn = ((each, [r for r in each.runs if r.result.done and r.result.curve][:_MOST_SEEDS]) for each in board.ranked)
+    best = list(itertools.islice(((each, runs) for each, runs in drawn if runs), _NAMED_CONFIGURATIONS))
+    named = [run for _, runs in best for run in runs]
+    names = [board.goal.name, "train_loss" if board.goal.name == "val_loss" else "val_loss"]
+    with panels(2, 2.6, 0.19 * len(best) * bool(board.varying)) as (figure, both):
+        places = dict(zip(names, both, strict=True))
+        sample = grey_curves(places, records, named, "examples")
+        for name, axes in places.items():
+            for rank, ((each, runs), colour) in enumerate(zip(best, COLOURS, strict=False)):
+                for run in runs:
+                    marker = "o" if len(run.result.curve) == 1 else ""
+                    [line] = axes.plot(*curve(run, name).T, marker=marker, color=colour, lw=1.1, zorder=10 - rank)
+                if name == board.goal.name:
+                    line.set_label(legend_text(f"{rank + 1}. {board.describe(each)}"))
+            dashed = [curve(run, "train_loss") for run in best[0][1]] if name == "val_loss" != board.goal.name else []
+            for rows in dashed:
+                axes.plot(*rows.T, color=COLOURS[0], linestyle="--", lw=0.9, zorder=10)
+            values = np.concatenate([*dashed, *(curve(run, name) for run in named)])[:, 1]
+            # A run that blows up leaves the panel, or it would flatten every other curve.
+            others = np.concatenate([curve(run, name)[:, 1] for run in sample])
+            others = others[np.abs(others) <= 10 * np.abs(values[np.isfinite(values)]).max(initial=0)]
+            _score_axis(axes, f"{name} (dashed: train_loss)" if dashed else name, np.concatenate([values, others]))
+        if board.varying:
+            figure.legend(loc="outside lower center", fontsize=8.5)
         return inline(figure)
 
 
-def causes_by_rate(results: Panels) -> str | None:
-    counts = {
-        part: Counter(
-            (cause_of(record), series.decade(record.settings["lr"])) for record in records if not beats_chance(record)
+def _score_axis(axes: Axes, name: str, values: Any) -> None:
+    """Labels the vertical axis and fits it to the values, with a log scale if they span powers of ten."""
+    axes.set_ylabel(literal(name))
+    if not len(values := values[np.isfinite(values)]):
+        return
+    low, high = values.min(), values.max()
+    if name != "val_accuracy" and 0 < 30 * low < high:
+        axes.set(yscale="log", ylim=(low / 1.3, high * 1.3))
+        axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+        return
+    margin = 0.06 * (high - low) or 0.02 * abs(high) or 1
+    axes.set(yscale="linear", ylim=(low - margin, high + margin))
+    if name == "val_accuracy":
+        axes.yaxis.set_major_locator(MaxNLocator(7, steps=[1, 2, 5, 10]))
+        axes.yaxis.set_major_formatter(
+            FuncFormatter(lambda value, _: f"{100 * value:.4g}%" if value < 1 + 1e-9 else "")
         )
-        for part, records in _with_rates(results).items()
+
+
+def causes_by_rate(causes: Causes) -> str | None:
+    """Draws the causes for each group. Follow-ups are left out, since they crowd round the rates that work."""
+    counts = {
+        group: Counter(
+            (cause, decade(record.settings["lr"]))
+            for cause, records in stuck.items()
+            for record in records
+            if record.settings.get("lr") and not record.link
+        )
+        for group, stuck in causes.items()
     }
-    if not (counts := {part: found for part, found in counts.items() if found}):
+    if not (counts := {group: found for group, found in counts.items() if found}):
         return None
-    with _panels(len(counts), 2.1, 0.45) as (figure, places):
-        for axes, (part, found) in zip(places, counts.items(), strict=True):
-            decades = sorted({decade for _, decade in found})
+    colours = dict(zip(Cause, itertools.cycle(_CAUSE_COLOURS))) | {Cause.UNKNOWN: _UNKNOWN_COLOUR}
+    with panels(len(counts), 2.1, 0.45) as (figure, places):
+        for axes, (group, found) in zip(places, counts.items(), strict=True):
+            decades = sorted({power for _, power in found})
             below = np.zeros(len(decades))
             for cause in Cause:
-                if any(heights := [found[cause, decade] for decade in decades]):
-                    axes.bar(range(len(decades)), heights, bottom=below, color=_CAUSE_COLOURS[cause])
+                if any(heights := [found[cause, power] for power in decades]):
+                    axes.bar(range(len(decades)), heights, bottom=below, color=colours[cause])
                     below = below + heights
-            axes.set(title=part.label, ylabel="runs")
+            axes.set(title=literal(group), ylabel="runs")
             axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10], integer=True))
-            _rate_axis(axes, decades)
+            rate_axis(axes, decades)
         seen = [cause for cause in Cause if any(key[0] is cause for found in counts.values() for key in found)]
-        keys = [Rectangle((0, 0), 1, 1, color=_CAUSE_COLOURS[cause]) for cause in seen]
+        keys = [Rectangle((0, 0), 1, 1, color=colours[cause]) for cause in seen]
         figure.legend(keys, seen, loc="outside lower center", ncols=3 if len(counts) == 1 else 5, fontsize=8.5)
         return inline(figure)
 
@@ -224,14 +166,20 @@ def histories(studies: list[Study]) -> str | None:
         places = figure.subplots(len(studies), 2, squeeze=False, width_ratios=(3, 2))
         for (history, bars), study in zip(places, studies, strict=True):
             numbers = np.array(list(study.trials))
-            scores = np.array([series.final_accuracy(record) for record in study.trials.values()], float)
-            history.step(numbers, np.fmax.accumulate(scores), where="post", color=COLOURS[5])
+            goal = study.trials[numbers[-1]].result.goal
+            scores = np.array([final_score(record, goal.name) for record in study.trials.values()], float)
+            history.step(
+                numbers, (np.fmax if goal.maximise else np.fmin).accumulate(scores), where="post", color=COLOURS[5]
+            )
             history.plot(numbers, scores, "o", markersize=4)
-            history.plot(numbers[np.isnan(scores)], np.full(np.isnan(scores).sum(), 0.5), "x", color=COLOURS[1])
-            label = part_of(study.trials[numbers[-1]]).label
-            history.set(title=literal(f"{study.name}: {label}"), xlabel="trial", ylabel="final validation accuracy")
+            # A diverged trial has no score, and is marked at the edge of the panel on the side of the worst.
+            diverged, edge = numbers[np.isnan(scores)], 0.03 if goal.maximise else 0.97
+            history.plot(
+                diverged, [edge] * len(diverged), "x", color=COLOURS[1], transform=history.get_xaxis_transform()
+            )
+            history.set(title=literal(f"{study.name}: {study.group}"), xlabel="trial")
             history.xaxis.set_major_locator(MaxNLocator(integer=True))
-            _accuracy_axis(history, np.nanmax([*scores, 0.5]), None)
+            _score_axis(history, goal.name, scores)
             if study.importance:
                 bars.barh(list(map(literal, study.importance)), list(study.importance.values()))
                 bars.set(xlim=(0, 1), xlabel="importance")

@@ -1,37 +1,30 @@
-"""Puts the verdicts, tables and figures together."""
+"""Puts the report's tables and figures together, with any sections that the caller adds."""
 
-import logging
-import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from parity.analysis import pages
-from parity.analysis.criteria import FEWEST_TEST_IMAGES, SOLVED, beats_chance, solves
 from parity.analysis.phrases import plural
-from parity.analysis.report import figures, pairing, series, solving, studies, tables
-from parity.analysis.report.evidence import Evidence
-from parity.analysis.report.groups import Group
-from parity.analysis.report.table import Table
-from parity.core import chance
+from parity.analysis.report import figures, studies, tables
+from parity.analysis.report.contents import Contents
+from parity.analysis.report.effects import effects_table
+from parity.analysis.report.leaderboard import Leaderboard, leaderboards
+from parity.analysis.report.sections import Sections, no_sections
+from parity.analysis.report.table import Table, numbered
 from parity.integrations.mlflow.reports import log_report
 from parity.store.ledger import Ledger
 from parity.sweep.declaration import Sweep
 
-log = logging.getLogger(__name__)
 _NAMED_SWEEPS = 8
-_FILE_KINDS = {".csv": ("CSV", "text/csv"), ".tex": ("LaTeX", "application/x-tex")}
 
 
-class Verdict(NamedTuple):
-    hypothesis: int
-    group: Group
-    verdict: str
-    account: str
-
-    def __str__(self) -> str:
-        return f"Hypothesis {self.hypothesis}. {self.group}: {self.verdict}. {self.account}"
+class TaskSection(NamedTuple):
+    board: Leaderboard
+    ranking: Table
+    effects: Table
+    curves: str | None
 
 
 def write_report(
@@ -42,50 +35,44 @@ def write_report(
     *,
     tables_folder: Path | None = None,
     mlflow: bool = True,
-) -> list[Verdict]:
-    """Writes the page for these sweeps, or with none for the whole store, and then logs it to MLflow."""
+    sections: Callable[[Ledger, Sequence[Sweep | str]], Sections] = no_sections,
+) -> Sequence[Any]:
+    """Writes the page for these sweeps, or with none for the whole store, and then logs it to MLflow.
+
+    `sections` makes the sections that the caller adds, and their verdicts are returned. With `tables_folder`, every
+    table is also written there as CSV and as LaTeX.
+    """
     pages.check_page_name(out)
-    evidence = Evidence(ledger, sweeps)
-    tallies, comparisons = solving.tallies(evidence), pairing.comparisons(evidence)
-    verdicts = [Verdict(1, tally.part.group, tally.verdict, tally.account) for tally in tallies if tally.verdict]
-    verdicts += [Verdict(2, each.group, each.verdict, each.account) for each in comparisons]
-    left_out = _left_out(evidence)
-    # The verdicts are also read without the page, where a counterexample mustn't go unmentioned.
-    if any(map(beats_chance, evidence.left_out)):
-        log.warning("%s", left_out)
-    findings = studies.findings(evidence)
-    best_studies = studies.best_studies(evidence, findings)
+    added = sections(ledger, sweeps)
+    contents, verdicts, left_out = added.contents, added.verdicts(), added.left_out()
+    tasks = [_task_section(place, board, added) for place, board in enumerate(leaderboards(contents.runs.values()))]
+    findings = studies.findings(added)
+    drawn, follow_ups = studies.first_studies(added, findings), tables.follow_ups(added, findings)
+    causes = tables.by_cause(added)
     all_tables = [
-        *(make(tallies) for make in (tables.hypothesis_1, tables.other_runs, tables.learners)),
-        *(make(comparisons) for make in (tables.hypothesis_2, tables.pair_counts, tables.configurations)),
-        *(make(evidence) for make in (tables.sweeps, tables.causes, tables.errors, tables.compute)),
-        tables.follow_ups(findings),
-        tables.importance({study.name: study.importance for study in best_studies}),
+        *added.tables(),
+        *(table for task in tasks for table in (task.ranking, task.effects)),
+        *follow_ups,
+        tables.importance(drawn),
+        tables.sweeps(added),
+        tables.causes(causes),
+        tables.errors(contents),
+        tables.compute(added),
     ]
-    results, names = evidence.results, [sweep.name for sweep in evidence.sweeps]
-    title = ", ".join(names) if 0 < len(names) <= _NAMED_SWEEPS else plural(len(names), "sweep")
+    names = [sweep.name for sweep in contents.sweeps]
     pages.write_page(
         out,
-        "report.html.jinja",
-        title=title,
-        facts=_facts(evidence),
+        added.template,
+        title=", ".join(names) if 0 < len(names) <= _NAMED_SWEEPS else plural(len(names), "sweep"),
+        facts=_facts(contents),
         left_out=left_out,
         verdicts=verdicts,
-        rules={
-            "solved": SOLVED,
-            "test_images": FEWEST_TEST_IMAGES,
-            "level": chance.TEST_LEVEL,
-            "band": series.BAND_LEVEL,
-        },
         tables={table.name: table for table in all_tables},
-        downloads={table.name: _downloads(table) for table in all_tables},
-        examples=figures.example_images(),
-        paired_scores=figures.paired_scores(comparisons),
-        heat_maps=figures.heat_maps(results),
-        by_size=figures.accuracy_by_size(results),
-        curves=[src for part, records in results.items() if (src := figures.learning_curves(part, records))],
-        histories=figures.histories(best_studies),
-        causes=figures.causes_by_rate(results),
+        tasks=tasks,
+        follow_ups=follow_ups,
+        histories=figures.histories(drawn),
+        causes=figures.causes_by_rate(causes),
+        **added.context(),
     )
     if tables_folder:
         for table in all_tables:
@@ -96,26 +83,17 @@ def write_report(
     return verdicts
 
 
-def _facts(evidence: Evidence) -> str:
-    done = [record for record in evidence.records if record.result.done]
+def _task_section(place: int, board: Leaderboard, added: Sections) -> TaskSection:
+    curves = None if added.has_own_curves(board.runs[0]) else figures.learning_curves(board)
+    ranking = board.table(numbered("leaderboard", place))
+    return TaskSection(board, ranking, effects_table(numbered("effects", place), board), curves)
+
+
+def _facts(contents: Contents) -> str:
+    done = [record for record in contents.records if record.result.done]
     if not done:
         return "No run has a result yet."
     devices = sorted({record.result.environment.get("device", "an unknown device") for record in done})
     latest = datetime.fromtimestamp(max(record.updated for record in done) / 1e6, UTC)
     count = f"{plural(len(done), 'run')} with a result, up to {latest:%Y-%m-%d %H:%M} UTC"
     return f"{count}. Trained on {'; '.join(devices)}."
-
-
-def _left_out(evidence: Evidence) -> str | None:
-    """So that a choice of sweeps can't hide a counterexample."""
-    if not (runs := evidence.left_out):
-        return None
-    scores = f"beat chance: {sum(map(beats_chance, runs)):,}; solve their task: {sum(map(solves, runs)):,}"
-    return f"The report leaves out {plural(len(runs), 'result')} of other sweeps or of earlier code ({scores})."
-
-
-def _downloads(table: Table) -> list[tuple[str, str, str]]:
-    """A label, a file name and an address that holds the file itself."""
-    with tempfile.TemporaryDirectory() as folder:
-        files = [(path, *_FILE_KINDS[path.suffix]) for path in table.write(Path(folder))]
-        return [(label, path.name, pages.data_uri(path.read_bytes(), kind)) for path, label, kind in files]

@@ -1,12 +1,11 @@
 """Follow-ups: what each study found, how it got there, and which settings mattered."""
 
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from parity.analysis import summary
-from parity.analysis.report.evidence import Evidence
-from parity.analysis.report.groups import ON_TASK, Part, part_of
+from parity.analysis.report.sections import Sections
 from parity.store.ledger import Record
 
 DRAWN = 4
@@ -15,30 +14,24 @@ DRAWN = 4
 @dataclass(frozen=True)
 class Study:
     name: str
+    group: str
     # By number, and only those with a result. The run that the study started from is number 0.
     trials: dict[int, Record]
     importance: dict[str, float]
 
 
-def findings(evidence: Evidence) -> dict[summary.Finding, Part | None]:
-    """Each with its parent's part. Best first, but the paper's task before any control, where scores come cheap."""
-    records, found = evidence.ledger.records, summary.findings(evidence.records, evidence.ledger)
-    parts = {one: part_of(records[one.parent_id]) if one.parent_id in records else None for one in found}
-
-    def rank(finding: summary.Finding) -> tuple[bool, float]:
-        part = parts[finding]
-        return part is None or part.group not in ON_TASK, -(finding.test_accuracy or 0)
-
-    return {finding: parts[finding] for finding in sorted(found, key=rank)}
+def findings(sections: Sections) -> list[summary.Finding]:
+    return sorted(summary.findings(sections.contents.records, sections.contents.ledger), key=sections.study_order)
 
 
-def best_studies(evidence: Evidence, found: Collection[summary.Finding]) -> list[Study]:
+def first_studies(sections: Sections, found: Sequence[summary.Finding]) -> list[Study]:
+    """Returns the trials of the few studies that the report draws."""
     if not found:
         return []
     # Optuna takes a second to import.
     from parity.integrations.optuna.search import importance
 
-    records = evidence.ledger.records
+    records = sections.contents.ledger.records
     trials: dict[str, dict[int, Record]] = defaultdict(dict)
     for record in records.values():
         if record.link and record.link.trial is not None and record.result.done:
@@ -47,5 +40,6 @@ def best_studies(evidence: Evidence, found: Collection[summary.Finding]) -> list
     for finding in [finding for finding in found if finding.study in trials][:DRAWN]:
         tried = dict(sorted(trials[finding.study].items()))
         origin = {0: records[finding.parent_id]} if finding.parent_id in records else {}
-        studies.append(Study(finding.study, origin | tried, importance(list(tried.values()))))
+        group = sections.group_of(tried[max(tried)])
+        studies.append(Study(finding.study, group, origin | tried, importance(list(tried.values()))))
     return studies

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 from parity.analysis.criteria import SOLVED, beats_chance, solves
 from parity.analysis.phrases import percent, sentences
-from parity.analysis.report.coverage import Coverage, extent
-from parity.analysis.report.evidence import Evidence
-from parity.analysis.report.groups import JUDGED, Group, Part
+from parity.papers.report.coverage import Coverage, extent
+from parity.papers.report.evidence import Evidence
+from parity.papers.report.groups import JUDGED, Group, Part
 from parity.store.ledger import Record
 
 REFUTED, NOT_REFUTED, NO_EVIDENCE = "refuted by these runs", "not refuted within this budget", "no evidence"
@@ -38,7 +38,7 @@ class Tally:
 
     @property
     def verdict(self) -> str | None:
-        """None for runs that don't bear on the hypothesis. Pre-attention changes the task."""
+        """The verdict, or None for runs that don't bear on the hypothesis, such as those with pre-attention."""
         if self.part == Part(Group.USERS):
             return NOT_JUDGED
         if self.part.group not in JUDGED or self.part.pre_attention:

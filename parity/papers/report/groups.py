@@ -4,18 +4,21 @@ from enum import StrEnum
 from functools import cache
 from typing import NamedTuple
 
-from parity import protocol
+from parity.analysis.report.contents import Key, key_without
 from parity.core.code import NAMED_BY
-from parity.core.registry import DESCENT, IMAGES, MODELS
+from parity.core.registry import MODELS, TASKS, task_name
 from parity.core.run import Run
 from parity.core.specs import Settings
+from parity.core.training_settings import TRAINING
+from parity.papers import protocol
 from parity.store.ledger import Record
 from parity.sweep.declaration import Sweep
 
 # These say how long and how a run is trained and measured, and not what it is.
 _EFFORT = ("train_images", "eval_images", "evals", "always_test", "precision", "seed")
-_TRAINING = tuple(setting.name for setting in DESCENT + IMAGES)
-Key = frozenset[tuple[str, object]]
+_TRAINING = tuple(setting.name for setting in (*TRAINING, *TASKS.built_in["parity"].own))
+# A run stores these only when they differ from the paper's.
+OTHER_IMAGES = ("patches", "image_size", "label_noise")
 
 
 class Group(StrEnum):
@@ -28,6 +31,7 @@ class Group(StrEnum):
     CONTROL = "Control with another patch size"
     SET_WEIGHTS = "Control with handcrafted weights"
     WITHHELD = "Control with withheld patches"
+    VARIANT = "Other patches, image size or label noise"
     REGRESSION = "Regression"
 
 
@@ -64,32 +68,24 @@ def _built_in_runs(name: str) -> list[Run]:
 
 @cache
 def paper_grid() -> dict[str, Run]:
-    """The feedforward networks of Experiments 1, 2 and 4, by run id."""
+    """Returns the feedforward networks of Experiments 1, 2 and 4, by run id."""
     runs = (run for sweep in (protocol.exp1, protocol.exp2, protocol.exp4) for run in runs_of(sweep))
     return {run.id: run for run in runs if run.model_spec.feedforward}
 
 
 def grid_size() -> int:
-    """Runs on either side of pre-attention."""
+    """Returns the number of the grid's runs without pre-attention, which is also the number with it."""
     return len(paper_grid()) // 2
 
 
-def key_without(settings: Settings, *ignored: str) -> Key:
-    """Equal for runs that differ only in the ignored settings."""
-    kept = settings.copy()
-    for name in ignored:
-        kept.pop(name, None)
-    return frozenset(kept.items())
-
-
 def combination(settings: Settings) -> Key:
-    """An architecture, optimizer and learning rate, on one kind of images, with or without pre-attention."""
+    """Returns a key for a run's architecture, optimizer, rate and kind of images, pre-attention aside."""
     return key_without(settings, *_EFFORT, "pre_attention")
 
 
 def architecture(settings: Settings) -> Key:
-    """From the settings alone, since a user's model isn't in the catalog. Editing one doesn't make another."""
-    model = MODELS.get(settings["model"])
+    """Returns a key for a run's architecture, which the versions of a user's edited model share."""
+    model = None if "model_code" in settings else MODELS.built_in.get(settings["model"])
     return key_without(settings, *_TRAINING, *(model.mixes if model else ()), *NAMED_BY)
 
 
@@ -99,28 +95,39 @@ def _grid_budgets() -> dict[Key, int]:
 
 
 def is_users(settings: Settings) -> bool:
-    return any(code in settings for code in NAMED_BY) or settings["model"] not in MODELS
+    return any(code in settings for code in NAMED_BY) or settings["model"] not in MODELS.built_in
+
+
+def is_papers(record: Record) -> bool:
+    """Says whether a run's task is one of the two papers'."""
+    return "task_code" not in record.settings and task_name(record.settings) in ("parity", "surfaces")
 
 
 def part_of(record: Record) -> Part:
-    return Part(_group(record), record.settings.get("patch_size"), bool(record.settings.get("pre_attention")))
+    """Places a run of one of the papers' tasks."""
+    if (group := _group(record)) is Group.REGRESSION:
+        return Part(group, None)
+    size = None if group is Group.VARIANT else record.settings["patch_size"]
+    return Part(group, size, bool(record.settings["pre_attention"]))
 
 
 def _group(record: Record) -> Group:
     settings = record.settings
     if record.run_id in paper_grid():
         return Group.GRID
-    if "patch_size" not in settings:
+    if task_name(settings) == "surfaces":
         return Group.REGRESSION
+    if any(name in settings for name in OTHER_IMAGES):
+        return Group.VARIANT
     if settings["patch_size"] != 3:
         return Group.CONTROL
     if settings.get("withheld_patches"):
         return Group.WITHHELD
-    if settings["model"] == "handcrafted" and settings["init"] == "handcrafted":
+    if "model_code" not in settings and settings["model"] == "handcrafted" and settings["init"] == "handcrafted":
         return Group.SET_WEIGHTS
     if is_users(settings):
         return Group.USERS
-    if not MODELS[settings["model"]].feedforward:
+    if not MODELS.built_in[settings["model"]].feedforward:
         return Group.ORTHOGONAL
     # A follow-up's run was chosen by results, even where it lands on a point of the grid.
     full = None if record.link else _grid_budgets().get(combination(settings))

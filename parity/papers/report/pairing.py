@@ -9,11 +9,12 @@ from typing import NamedTuple
 
 from parity.analysis.criteria import beats_chance
 from parity.analysis.phrases import points, sentences
-from parity.analysis.report.coverage import Coverage, extent
-from parity.analysis.report.evidence import Evidence
-from parity.analysis.report.groups import ON_TASK, Group, Part, architecture, key_without
-from parity.analysis.report.interval import clustered_interval
-from parity.analysis.report.solving import NO_EVIDENCE
+from parity.analysis.report.contents import key_without
+from parity.papers.report.coverage import Coverage, extent
+from parity.papers.report.evidence import Evidence
+from parity.papers.report.groups import ON_TASK, Group, Part, architecture
+from parity.papers.report.interval import clustered_interval
+from parity.papers.report.solving import NO_EVIDENCE
 from parity.store.ledger import Record
 
 HELPS, HURTS = "pre-attention helps", "pre-attention hurts"
@@ -21,7 +22,7 @@ UNDECIDED, NOTHING_LEARNS = "inconclusive", "neither side learns within this bud
 
 
 def learning_score(record: Record) -> float:
-    """Validation accuracy averaged over the budget, so learning sooner and learning more both raise it.
+    """Returns validation accuracy averaged over the budget, which learning sooner and learning more both raise.
 
     A run that never beats chance scores exactly one half, as does the budget that is left after a divergence.
     """
@@ -90,7 +91,7 @@ class Comparison:
 
     @cached_property
     def learners_left_out(self) -> int:
-        """Runs that beat chance, and have no twin with a result."""
+        """The number of runs that beat chance and have no twin with a result."""
         learners = sum(beats_chance(record) for runs in (*self.planned, self.unpaired) for record in runs)
         return learners - sum(beats_chance(record) for pair in self.learning for record in pair)
 
@@ -132,7 +133,7 @@ class Comparison:
         return f"Learning score: {points(self.difference)} points with pre-attention ({span})."
 
     def by_configuration(self) -> list["Comparison"]:
-        """Pairs that differ only in their seed, where any of them learns."""
+        """Returns a comparison for each set of pairs that differ only in their seed, if any of them learns."""
         wanted = {key_without(pair.plain.settings, "seed") for pair in self.learning}
         alike = defaultdict(list)
         for pair in self.planned if wanted else ():
@@ -142,7 +143,7 @@ class Comparison:
 
 
 def comparisons(evidence: Evidence) -> list[Comparison]:
-    """One for each group that has a pair, or a result with pre-attention."""
+    """Returns a comparison for each group that has a pair, or a result with pre-attention."""
     found = []
     for group in ON_TASK:
         plain, attended = (evidence.parts.get(Part(group, 3, side), []) for side in (False, True))

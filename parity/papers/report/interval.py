@@ -10,8 +10,9 @@ from scipy.special import stdtrit
 def clustered_interval(
     differences: Sequence[float], factors: Sequence[Sequence[Hashable]], bound: float
 ) -> tuple[float, float] | None:
-    """Each factor names every difference's cluster. No difference lies further than `bound` from zero.
+    """Returns the interval for the mean of `differences`, none of which lies further than `bound` from zero.
 
+    Each factor names every difference's cluster.
     A factor with one cluster adds nothing, so the interval then holds for that cluster alone. With no
     factor that has two, there is no interval.
     """
@@ -36,7 +37,7 @@ def _clusters(differences: Sequence[float], names: Sequence[Hashable]) -> list[l
 
 
 def _reach(clusters: list[list[float]], mean: float) -> float:
-    """Student's half-width, from the jackknife that leaves out one cluster at a time."""
+    """Returns Student's half-width, from the jackknife that leaves out one cluster at a time."""
     count, size = len(clusters), sum(map(len, clusters))
     shifts = ((mean * len(cluster) - math.fsum(cluster)) / (size - len(cluster)) for cluster in clusters)
     error = math.sqrt((count - 1) / count * math.fsum(shift**2 for shift in shifts))
