@@ -15,7 +15,7 @@ def share(runs: list, engine: Engine) -> float:
     pack.steps(1)
     step = measure.seconds(lambda: pack.steps(2), engine.device) / 2 / len(pack.members)
     summary = measure.seconds(
-        lambda: probe(pack.stepper.detach(0), pack.stepper.weights(0), pack.run, pack.data), engine.device
+        lambda: probe(pack.stepper.detach(0), pack.stepper.weights(0), pack.members[0].source), engine.device
     )
     return summary / (step * pack.run.steps)
 

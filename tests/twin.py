@@ -4,18 +4,22 @@ import torch
 import torch.nn.functional as F
 
 from benchmarks.plain import library_optimizer
-from parity.tasks.parity_images.data import ParityImages
+from parity.tasks.source import Source
 from parity.training.instance import initial_module
 
 
 def train_plainly(run, steps, device="cpu", dtype=torch.float64):
-    """The module after `steps` steps, and the loss at each."""
-    module, data = initial_module(run).to(device, dtype), ParityImages(run, torch.device(device))
+    """Returns the module after `steps` steps, and the loss at each."""
+    module, data = initial_module(run).to(device, dtype), Source(run, torch.device(device))
     optimizer, losses = library_optimizer(run.optimizer, list(module.parameters()), run.lr), []
     for step in range(steps):
-        images, labels = data.train(step * run.batch_size, run.batch_size)
+        inputs, targets = data.draw("train", step * run.batch_size, run.batch_size)
         optimizer.zero_grad()
-        loss = F.cross_entropy(module(images.to(dtype)), labels)
+        outputs = module(inputs.to(dtype))
+        if targets.is_floating_point():
+            loss = F.mse_loss(outputs, targets.to(dtype).view_as(outputs))
+        else:
+            loss = F.cross_entropy(outputs, targets)
         loss.backward()
         optimizer.step()
         losses.append(loss.item())

@@ -13,6 +13,7 @@ from functools import cache
 import torch
 from torch import Tensor, nn
 
+from parity.compute import torch_private
 from parity.core.disk_cache import processor
 
 # A member's product must reach one of these for oneDNN's rate to outweigh its cost per call.
@@ -20,7 +21,7 @@ _LEAST_MULTIPLY_ADDS, _LEAST_VALUES = 1_000_000, 100_000
 
 
 def batched_matmul(left: Tensor, right: Tensor, bias: Tensor | None = None, out: Tensor | None = None) -> Tensor:
-    """left @ right + bias, for [member, m, k], [member, k, n] and [member, n]. A single member broadcasts.
+    """Returns left @ right + bias, for [member, m, k], [member, k, n] and [member, n]. One member broadcasts.
 
     The engine depends on one member's shapes and never on their number, so a member of a pack gets the
     same digits as it would alone.
@@ -40,9 +41,9 @@ def batched_matmul(left: Tensor, right: Tensor, bias: Tensor | None = None, out:
 
 
 def stacked_matmul(left: Tensor, right: Tensor) -> Tensor:
-    """left @ right for stacks [member, stack, m, k] and [member, stack, k, n], as [member, stack, padded(m * n)].
+    """Returns left @ right for stacks [member, stack, m, k] and [member, stack, k, n].
 
-    The padding holds whatever was in memory.
+    The result is [member, stack, padded(m * n)], and the padding holds whatever was in memory.
     """
     (members, stack, rows, inner), columns = left.shape, right.shape[3]
     result = left.new_empty(members * stack, padded(rows * columns, left))
@@ -52,13 +53,13 @@ def stacked_matmul(left: Tensor, right: Tensor) -> Tensor:
 
 
 def padded(width: int, like: Tensor) -> int:
-    """Long rows whose length is a power of two compete for the same few lines of a CPU's cache."""
+    """Returns the room to give a row. Long rows whose length is a power of two compete for a few cache lines."""
     return width + 80 if like.is_cpu and width >= 2**16 else width
 
 
 @contextmanager
 def fastest_engine(module: nn.Module, device: torch.device) -> Iterator[None]:
-    """For the products of a module that runs as it stands. A user's own layers might read the switch, and act on it."""
+    """Lets a plain module multiply by oneDNN, unless it has a user's layers, which might read the switch."""
     known = (type(layer).__module__.startswith(("torch.nn.", "parity.")) for layer in module.modules())
     with _onednn() if device.type == "cpu" and onednn_is_faster() and all(known) else nullcontext():
         yield
@@ -92,7 +93,7 @@ def _onednn() -> Iterator[None]:
 @cache
 def onednn_is_faster() -> bool:
     # Without AVX-512 torch ignores the switch, and MKL is as fast there.
-    return "amd" in processor().lower() and torch.ops.mkldnn._is_mkldnn_bf16_supported() and onednn_is_exact()
+    return "amd" in processor().lower() and torch_private.onednn_takes_bf16() and onednn_is_exact()
 
 
 def onednn_is_exact() -> bool:

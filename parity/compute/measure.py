@@ -20,7 +20,7 @@ def device_name(device: torch.device) -> str:
 
 
 def seconds(action: Callable[[], object], device: torch.device) -> float:
-    """The best of a few calls."""
+    """Returns the time that the fastest of a few calls took."""
     best, spent = float("inf"), 0.0
     for attempt in range(6):
         # CPU time doesn't count the moments that another worker had the core.
@@ -38,7 +38,7 @@ def seconds(action: Callable[[], object], device: torch.device) -> float:
 
 
 def fastest(question: object, device: torch.device, options: list[Option], cost: Callable[[Option], float]) -> Option:
-    """The option of least cost. Every process on the machine gets the same answer from then on."""
+    """Returns the option of least cost. Every process on the machine gets the same answer from then on."""
 
     def measure() -> Option:
         winner, best = options[0], cost(options[0])

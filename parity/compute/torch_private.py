@@ -131,3 +131,64 @@ def saved_input(node: Any) -> Tensor:
 def saved_result(node: Any) -> Tensor:
     """Return the output that an autograd node keeps for its backward pass."""
     return node._saved_result
+
+
+# The fused and multi-tensor kernels behind torch's own optimizers.
+fused_sgd_, fused_adam_ = torch._fused_sgd_, torch._fused_adam_
+foreach_add, foreach_add_, foreach_mul_ = torch._foreach_add, torch._foreach_add_, torch._foreach_mul_
+foreach_lerp_, foreach_copy_ = torch._foreach_lerp_, torch._foreach_copy_
+# The modules in whose variables torch keeps the hooks for every module or optimizer, and how those names start.
+GLOBAL_HOOK_HOMES, GLOBAL_HOOK_PREFIX = ("torch.nn.modules.module", "torch.optim.optimizer"), "_global_"
+
+
+def tensor_hooks(tensor: Tensor) -> tuple[tuple[Any, ...], ...]:
+    """Return the tensor's hooks from `register_hook`, and then those from `register_post_accumulate_grad_hook`."""
+    return tuple(tuple((table or {}).values()) for table in (tensor._backward_hooks, tensor._post_accumulate_grad_hooks))
+
+
+def empty_of_class(cls: Any) -> Tensor:
+    """Return an empty tensor of a subclass, without running that class's constructor."""
+    return Tensor._make_subclass(cls, torch.empty(0))
+
+
+def scripted_attributes(module: Any) -> dict[str, Any]:
+    """Return the attributes that a scripted module keeps in native code. A list among them is a new copy."""
+    kind = getattr(module, "_concrete_type", None)
+    names = sorted(kind.get_attributes() if kind else ())
+    return {name: module._c.getattr(name) for name in names if module._c.hasattr(name)}
+
+
+def set_scripted_attribute(module: Any, name: str, value: Any) -> None:
+    module._c.setattr(name, value)
+
+
+def untyped(storage: Any) -> torch.UntypedStorage:
+    """Return the memory of a `TypedStorage`, which is what pickling a tensor gives, with no warning."""
+    return storage._untyped_storage
+
+
+def typed(storage: torch.UntypedStorage, dtype: torch.dtype) -> Any:
+    return torch.TypedStorage(wrap_storage=storage, dtype=dtype, _internal=True)
+
+
+def is_compiled_function(function: Any) -> bool:
+    return hasattr(function, "_torchdynamo_orig_callable")
+
+
+def uncompiled_module(module: nn.Module) -> nn.Module:
+    """Return the module that `torch.compile` wrapped, or the module itself."""
+    return getattr(module, "_orig_mod", module)
+
+
+def named_layers(module: nn.Module) -> list[tuple[str, Any]]:
+    """Return a module's children by name. Unlike `named_children`, it lists a layer each time that it is used."""
+    return list(module._modules.items())
+
+
+def onednn_takes_bf16() -> bool:
+    """Return whether torch hands matmuls to oneDNN on this processor when it may round them to bfloat16."""
+    return bool(torch.ops.mkldnn._is_mkldnn_bf16_supported())
+
+
+# The operators behind the backward passes of a convolution and of a ReLU.
+convolution_backward, threshold_backward = torch.ops.aten.convolution_backward, torch.ops.aten.threshold_backward

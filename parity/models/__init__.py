@@ -9,7 +9,7 @@ if TYPE_CHECKING:
 
 
 class Fitted(NamedTuple):
-    """What a model's `fit` yields for each run."""
+    """A model's `fit` yields one of these for each run."""
 
     run: Run
     weights: dict[str, "Tensor"]

@@ -14,7 +14,7 @@ class GlobalSum(nn.Module):
 
 
 class ReLUWithShortcut(nn.Module):
-    """The ReLU of the first half of its input, plus the second half.
+    """This gives the ReLU of the first half of its input, plus the second half.
 
     After a linear layer of twice the width it gives relu(Wx + b) + Px + c: a residual block with the
     projection that unequal widths need, whose Jacobian keeps its rank whichever units are active.

@@ -14,7 +14,7 @@ from safetensors.torch import load_file, save_file
 from sklearn.svm import SVC
 
 from parity.errors import UserError
-from parity.models import lstm as orthogonal
+from parity.models import svm as svm_spec
 from parity.models.standard import NETS, pretrained
 from parity.models.svm import module as svm
 from parity.tasks.parity_images.data import ParityImages
@@ -72,6 +72,47 @@ def test_a_standard_net_sees_the_image_enlarged_and_normalised(pre_attention):
     mean, spread = (np.reshape(values, (3, 1, 1)) for values in ([0.485, 0.456, 0.406], [0.229, 0.224, 0.225]))
     assert set(np.unique(large)) == {0, 0.5, 1}
     np.testing.assert_allclose(module(images), (large - mean) / spread, atol=1e-6)
+
+
+def test_a_standard_net_sees_every_pixel_of_an_image_whose_side_doesnt_divide_224():
+    module = initial_module(one_run(model="resnet18", image_size=30))
+    module.net = torch.nn.Identity()
+    large = module(torch.arange(900.0).view(1, 1, 30, 30))
+    assert large.shape == (1, 3, 224, 224) and len(large[0, 0].unique()) == 900
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        {"kernel_size": 1},
+        {"init": "sparse", "head": "max"},
+        {"model": "pooled_cnn"},
+        {"model": "lstm"},
+        {"model": "handcrafted", "init": "he"},
+        {"model": "svm", "train_set": 60},
+    ],
+    ids=str,
+)
+def test_each_family_trains_on_other_images(model):
+    images = {"patches": 4, "image_size": 17, "label_noise": 0.1, "pre_attention": True, "eval_images": 16}
+    budget = {} if model.get("model") == "svm" else {"train_images": 16, "batch_size": 8}
+    [result] = train_all(runs(**model, **images, **budget), CPU).values()
+    assert result.state == "finished", result.traceback
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"model": "resnet18", "patches": 4, "pre_attention": True}, "one channel or three"),
+        ({"model": "resnet18", "image_size": 225}, "lower image_size"),
+        ({"model": "svm", "image_size": 200}, "lower train_set"),
+        ({"model": "svm", "image_size": 100, "svm_kernel": "linear"}, "lower image_size"),
+        ({"model": "mlp", "task": "parity"}, "takes one vector"),
+    ],
+)
+def test_a_model_refuses_images_that_it_cant_take(settings, message):
+    with pytest.raises(UserError, match=message):
+        runs(**settings)
 
 
 def test_a_pretrained_resnet18_starts_from_the_published_weights():
@@ -132,9 +173,10 @@ def test_googlenet_loads_torchvisions_file_with_its_auxiliary_heads(weights_fold
 def test_evaluation_uses_running_statistics_and_no_dropout_and_changes_nothing():
     pack = Pack(runs(model="googlenet", **ONE_STEP), CPU)
     pack.steps(1)
-    before, images = pack.stepper.weights(0).state_dict, pack.data.validation(0, 3)[0][None]
-    with pack.stepper.predicting() as predict:
-        torch.testing.assert_close(predict(images)[:, :1], predict(images[:, :1]))
+    before, images = pack.stepper.weights(0).state_dict, pack.members[0].source.draw("validation", 0, 3)[0]
+    [loop] = pack.stepper.loops
+    with loop.evaluating(), torch.no_grad():
+        torch.testing.assert_close(loop.module(images)[:1], loop.module(images[:1]))
     torch.testing.assert_close(pack.stepper.weights(0).state_dict, before, rtol=0, atol=0)
     pack.steps(1)
     assert pack.stepper.weights(0).state_dict["net.conv1.bn.num_batches_tracked"] == 2
@@ -173,7 +215,7 @@ def test_svms_on_a_shared_gram_matrix_equal_scikit_learns_own(ours, theirs):
 
 @pytest.mark.parametrize("exact", [True, False])
 def test_an_svm_learns_the_control_and_names_any_approximation(exact, monkeypatch):
-    monkeypatch.setattr(orthogonal, "LARGEST_EXACT_SVM", 3000 if exact else 1000)
+    monkeypatch.setattr(svm_spec, "LARGEST_EXACT_SVM", 3000 if exact else 1000)
     monkeypatch.setattr(svm, "LANDMARKS", 1500)
     run = one_run(model="svm", patch_size=1, encoding="centered", svm_kernel="poly", degree=2, c=10, train_set=3000)
     run = one_run(**run.settings | {"eval_images": 1000})

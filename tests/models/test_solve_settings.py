@@ -31,7 +31,7 @@ def test_settings_that_do_not_apply_make_no_new_runs():
 
 
 def test_a_search_keeps_the_kind_of_network_and_stays_within_each_settings_range():
-    settings = MODELS["cnn"].settings
+    settings = {setting.name: setting for setting in MODELS.built_in["cnn"].own}
     assert [settings["conv_layers"].nearby(count) for count in range(4)] == [[0], [1, 2], [1, 2, 3], [2, 3, 4]]
     for shift in (0.01, 0.6, 0.99):
         low, high = map(settings["init_shift"].parse, settings["init_shift"].nearby(shift))

@@ -12,7 +12,7 @@ from parity.errors import UserError
 from parity.tasks.surfaces import data as surfaces
 from parity.training.engine import Engine
 from parity.training.instance import initial_module
-from parity.training.optimizers import Momentum
+from parity.training.optimizers.flat import Momentum
 from parity.training.pack import Pack
 from parity.training.trainer import train_all
 from tests.support import one_run, runs, values

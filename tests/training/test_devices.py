@@ -7,14 +7,15 @@ import pytest
 import torch
 from torch._subclasses.fake_tensor import FakeTensorMode
 
-from parity.tasks.parity_images.data import layouts
+from parity.tasks.parity_images.data import ParityImages
+from parity.tasks.parity_images.layouts import paper_layouts
 from parity.training import pack as pack_module
 from parity.training.engine import Engine
 from parity.training.fused import spectral
 from parity.training.instance import Instance, instances
 from parity.training.pack import Pack
 from parity.training.trainer import train_all
-from tests.support import tiny_runs, values
+from tests.support import one_run, tiny_runs, values
 
 MIXED = {"optimizer": ["ranger", "adam", "sgd"], "lr": [1e-2, 1e-3]}
 
@@ -25,7 +26,7 @@ def test_a_step_stays_on_its_device_and_never_waits_for_a_value(algorithm, monke
     shape = {"kernel_size": 1, "pre_attention": True} if algorithm == "palette" else {"head": "max"}
     pack = tiny_runs(conv_layers=2, optimizer=MIXED["optimizer"], train_set=50, seed=[0, 1], **shape)
     # Made for real, as on a GPU host; only what is then put on the device is fake.
-    built, _ = [instances([run], torch.device("cpu"))[0] for run in pack], layouts(3)
+    built, _ = [instances([run], torch.device("cpu"))[0] for run in pack], paper_layouts(3)
     monkeypatch.setattr(pack_module, "instances", lambda *_: built)
     monkeypatch.setattr(Instance, "active", lambda _: nullcontext())
     monkeypatch.setattr(spectral, "transforms", spectral.transforms.__wrapped__)
@@ -43,6 +44,12 @@ def test_a_step_stays_on_its_device_and_never_waits_for_a_value(algorithm, monke
     for optimizer in optimizers:
         held = [*optimizer.parameters, *(b for buffers in optimizer.buffers.values() for b in buffers)]
         assert {(tensor.device, tensor.dtype) for tensor in held} == {(device, torch.float32)}
+
+
+def test_images_of_any_size_are_made_on_their_device_without_waiting_for_a_value():
+    run, device = one_run(patches=5, image_size=20, label_noise=0.1, train_set=50), torch.device("meta")
+    images, labels = ParityImages(run, device).train(40, 30)
+    assert (images.shape, labels.shape, images.device, labels.device) == ((30, 1, 20, 20), (30,), device, device)
 
 
 def faithful(action):

@@ -10,7 +10,7 @@ from torch import nn
 
 import parity
 from parity.compute import matmul
-from parity.models.cnn.module import GlobalMax
+from parity.models.layers import GlobalMax
 from parity.training.engine import Engine
 from parity.training.fused.blueprint import ALGORITHMS, WeightedPart, blueprint, pointwise_layers
 from parity.training.pack import Pack
@@ -66,9 +66,10 @@ def test_pointwise_networks_see_each_colour_once_and_still_follow(encoding, pre_
     shown = {"encoding": encoding, "pre_attention": pre_attention, "patch_size": 2 + pre_attention, "seed": [0, 1]}
     pack = runs(conv_layers=2, kernel_size=1, kernels=5, fc_layers=int(pre_attention), batch_size=6, lr=1e-4, **shown)
     together = Pack(pack, EXACT)
+    source = together.members[0].source
     assert "palette" in together.stepper.method
-    pixels = together.data.train(0, 500)[0].movedim(1, 3).flatten(0, 2)
-    assert sorted(pixels.unique(dim=0).tolist()) == sorted(together.source.colours.tolist())
+    pixels = source.draw("train", 0, 500)[0].movedim(1, 3).flatten(0, 2)
+    assert sorted(pixels.unique(dim=0).tolist()) == sorted(source.colours.tolist())
     assert_follows(together, [train_plainly(run, 40) for run in pack])
 
 
@@ -79,10 +80,10 @@ def test_a_wide_spectral_layer_ignores_what_its_padding_holds(monkeypatch):
     flat, (inputs, upstream) = torch.randn(2, part.size), torch.randn(2, 2, 256, 3, 3, 256)
     found = []
     for algorithm in ("direct", "separable"):
-        slopes = torch.zeros_like(flat)
-        layer = ALGORITHMS[algorithm](*part.split(flat), *part.split(slopes), False)
+        gradients = torch.zeros_like(flat)
+        layer = ALGORITHMS[algorithm](*part.split(flat), *part.split(gradients), False)
         layer.prepare()
-        found.append([layer.forward(inputs, True), layer.backward(upstream), slopes])
+        found.append([layer.forward(inputs, True), layer.backward(upstream), gradients])
     for exact, mine in zip(*found, strict=True):
         assert (mine - exact).norm() < 1e-5 * exact.norm()
 
@@ -94,11 +95,11 @@ def test_spectral_convolution_keeps_exact_zeros_that_adam_would_magnify(algorith
     inputs, upstream = torch.zeros(2, 1, 8, 14, 14, 4)
     inputs[:, :, :3, :3], upstream[:, :, 3:6, 3:6] = torch.rand(2, 1, 8, 3, 3, 4)
     part = WeightedPart("conv", (5, 5, 4, 4), (14, 14, 4), first=False)
-    flat, slopes = torch.randn(1, part.size), torch.empty(1, part.size)
+    flat, gradients = torch.randn(1, part.size), torch.empty(1, part.size)
     part.split(flat)[1].zero_()
-    layer = ALGORITHMS[algorithm](*part.split(flat.to(dtype)), *part.split(slopes), False)
+    layer = ALGORITHMS[algorithm](*part.split(flat.to(dtype)), *part.split(gradients), False)
     layer.prepare()
-    found = [layer.forward(inputs.to(dtype), True), layer.backward(upstream.to(dtype)), part.split(slopes)[0]]
+    found = [layer.forward(inputs.to(dtype), True), layer.backward(upstream.to(dtype)), part.split(gradients)[0]]
 
     inputs, weight = inputs.double().requires_grad_(), part.split(flat)[0].double().requires_grad_()
     outputs = F.conv2d(inputs[0].movedim(3, 1), part.as_in_module(weight[0]), padding=2).movedim(1, 3)[None]
@@ -109,7 +110,7 @@ def test_spectral_convolution_keeps_exact_zeros_that_adam_would_magnify(algorith
 
 @pytest.mark.parametrize("onednn", [False, True])
 @pytest.mark.parametrize("seed", range(12))
-def test_products_are_right_in_any_layout_on_either_engine(onednn, seed, monkeypatch):
+def test_matmuls_are_right_in_any_layout_on_either_engine(onednn, seed, monkeypatch):
     if onednn and not matmul.onednn_is_exact():
         pytest.skip("oneDNN would round to bfloat16 on this processor")
     monkeypatch.setattr(matmul, "onednn_is_faster", lambda: onednn)
@@ -149,7 +150,7 @@ def test_a_users_layer_sees_torchs_precision_as_the_user_left_it(monkeypatch):
 
 
 @pytest.mark.parametrize("kernel_size", [1, 7])
-def test_a_users_optimizer_is_planned_for_the_plain_module_that_it_trains(kernel_size):
+def test_a_users_optimizer_is_planned_for_the_plain_module_that_it_trains(kernel_size, registries):
     @parity.optimizer
     def own(parameters, lr):
         return torch.optim.SGD(parameters, lr)
@@ -176,7 +177,7 @@ def test_a_member_gets_the_same_digits_in_a_pack_as_alone(layers):
 
 @pytest.mark.parametrize("algorithm", ["direct", "unfolded", "separable"])
 def test_float32_and_bfloat16_gradients_are_close_to_float64_at_a_real_size(algorithm):
-    def compute_gradients(**engine):
+    def gradients(**engine):
         pack = Pack(runs(conv_layers=2, kernel_size=5, kernels=16, fc_units=64), replace(EXACT, **engine))
         pack.steps(1)
         assert pack.stepper.networks.parameters(0)[0].dtype == pack.engine.dtype

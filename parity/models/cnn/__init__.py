@@ -5,6 +5,7 @@ from collections import Counter
 from functools import reduce
 from typing import Any
 
+from parity.compute import LARGEST_SPECTRAL_SIDE
 from parity.core import work
 from parity.core.run import Run
 from parity.core.settings import Setting, choice, half_to_double, integer, one_either_way, share
@@ -40,23 +41,24 @@ DENSE = (
 
 
 def convolutions(run: Run) -> list[tuple[int, int]]:
-    """The number of kernels and their side, for each convolution of a `cnn`."""
+    """Returns the number of kernels and their side, for each convolution of a `cnn`."""
     first = (run.kernels, run.kernel_size)
     later = (run.pointwise_kernels, 1) if run.pointwise_kernels else first
     return [later if number else first for number in range(run.conv_layers)]
 
 
 def _cnn_work(run: Run) -> Work:
-    layers, (width, *sides) = [], run.input_shape or (1,)
+    layers, (width, *sides) = [], run.data_shape.inputs or (1,)
     pixels = math.prod(sides)
     # A user's optimizer gets the plain module, which has none of the fast paths.
     fused = bool(run.optimizer_spec and run.optimizer_spec.elementwise)
+    spectral = fused and len(set(sides)) == 1 and sides[0] <= LARGEST_SPECTRAL_SIDE
     for kernels, size in convolutions(run):
-        layers.append(work.convolution(width, kernels, size, math.isqrt(pixels), spectral=fused))
+        layers.append(work.convolution(width, kernels, size, math.isqrt(pixels), spectral))
         width = kernels
     if run.head in (None, "flatten"):
         width *= pixels
-    for units in [run.fc_units] * run.fc_layers + [run.outputs]:
+    for units in [run.fc_units] * run.fc_layers + [run.data_shape.outputs]:
         layers.append(work.dense(width, units))
         width = units
     if fused and run.kernel_size == 1 and run.head == "flatten" and not run.task_spec.is_users:
@@ -67,7 +69,7 @@ def _cnn_work(run: Run) -> Work:
 
 def image_conflict(run: Run) -> str | None:
     """Says why a network of convolutions and dense layers can't take the task's inputs, if it can't."""
-    if (shape := run.input_shape) is None or (run.conv_layers and len(shape) != 3):
+    if (shape := run.data_shape.inputs) is None or (run.conv_layers and len(shape) != 3):
         found = "several tensors, or vary in shape" if shape is None else f"of shape {shape}"
         return (
             f"the model {run.model} takes images of shape (channels, height, width), and the inputs of {run.task} are "
@@ -77,9 +79,11 @@ def image_conflict(run: Run) -> str | None:
 
 
 def _cnn_conflict(run: Run) -> str | None:
-    if run.init in ("sparse", "signs", "shifted") and run.task_spec.is_users:
+    if run.task_spec.name == "parity" and not run.task_spec.is_users:
+        return None
+    if run.init in (*SIGNED_INITS, *SHIFTED_INITS):
         return f"init={run.init} is made for the parity images' patches, and not for the task {run.task}"
-    return image_conflict(run) if run.task_spec.name != "parity" else None
+    return image_conflict(run)
 
 
 def _cnn_label(run: Run) -> str:

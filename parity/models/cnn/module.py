@@ -12,7 +12,7 @@ from parity.models.layers import GlobalMax, GlobalSum
 
 def grid_cnn(run: Run) -> nn.Sequential:
     layers: list[nn.Module] = []
-    channels, *sides = run.input_shape or (1,)
+    channels, *sides = run.data_shape.inputs or (1,)
     for kernels, size in convolutions(run):
         layers += [nn.Conv2d(channels, kernels, size, padding=size // 2), nn.ReLU()]
         channels = kernels
@@ -27,14 +27,15 @@ def grid_cnn(run: Run) -> nn.Sequential:
 
 @torch.no_grad()
 def _with_sparse_start(network: nn.Sequential, run: Run) -> nn.Sequential:
-    """Random signs make each first kernel a template, and a shifted bias silences it on all but close matches.
+    """Gives the first convolution random signs, a shifted bias, or both.
 
+    The signs make each kernel a template, and the bias silences it on all but close matches.
     Both take the size of a patch and the centered encoding for granted. Neither knows a patch's parity.
     """
     first = network[0]
     assert isinstance(first, nn.Conv2d) and first.bias is not None
     # The side of the most that a kernel can see of one patch, which is also its response to a perfect match.
-    side = min(run.kernel_size, run.patch_size)
+    side = min(run.kernel_size, run.built_in("patch_size"))
     if run.init in SIGNED_INITS:
         # One template for all channels: with its own in each, a network would have every patch to learn three times.
         first.weight[:] = (2 * torch.randint_like(first.weight[:, :1], 2) - 1) / side
@@ -48,7 +49,7 @@ def classifier(width: int, run: Run) -> list[nn.Module]:
     for _ in range(run.fc_layers):
         layers += [nn.Linear(width, run.fc_units), nn.ReLU()]
         width = run.fc_units
-    return [*layers, nn.Linear(width, run.outputs)]
+    return [*layers, nn.Linear(width, run.data_shape.outputs)]
 
 
 def he_initialised(network: nn.Sequential) -> nn.Sequential:

@@ -8,7 +8,7 @@ from parity.tasks.parity_images import ENCODING
 
 
 def _conflict(run: Run) -> str | None:
-    if run.init == "handcrafted" and (run.encoding, run.precision) != ("handcrafted", "float32"):
+    if run.init == "handcrafted" and (run.built_in("encoding"), run.precision) != ("handcrafted", "float32"):
         return "the handcrafted weights need encoding=handcrafted and precision=float32; for others, set init=he"
     return None
 

@@ -16,16 +16,16 @@ def _work(run: Run) -> Work:
     total = (
         work.dense(run.channels, branches * first)
         .plus(work.dense(first, branches * second))
-        .plus(work.dense(second, run.outputs))
+        .plus(work.dense(second, run.data_shape.outputs))
     )
     return total._replace(fused=not run.batch_norm)
 
 
 def _conflict(run: Run) -> str | None:
-    if len(run.input_shape or ()) != 1:
+    if len(run.data_shape.inputs or ()) != 1:
         return f"the model mlp takes one vector for each example, which the task {run.task} doesn't give"
     alone = run.batch_norm and run.batch_size == 1
-    return "batch_norm needs more than one point in a step: add --set batch_size=79" if alone else None
+    return "batch_norm needs more than one example in a step: add --set batch_size=79" if alone else None
 
 
 def _label(run: Run) -> str:

@@ -12,10 +12,13 @@ from parity.models.mlp import hidden_sizes
 
 
 def mlp(run: Run) -> nn.Sequential:
-    """Glorot weights and zero biases. Shortcuts start at zero, so `residual` starts as the plain network does."""
+    """Builds the network with Glorot weights and zero biases.
+
+    Shortcuts start at zero, so a `residual` network starts as the same function as a plain one.
+    """
     *hidden, last = (
         nn.init.xavier_uniform_(torch.empty(b, a))
-        for a, b in pairwise((*run.input_shape, *hidden_sizes(run), run.outputs))
+        for a, b in pairwise((run.channels, *hidden_sizes(run), run.data_shape.outputs))
     )
     layers: OrderedDict[str, nn.Module] = OrderedDict()
     for number, weight in enumerate(hidden, 1):

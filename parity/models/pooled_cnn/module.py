@@ -10,9 +10,9 @@ from parity.models.cnn.module import classifier, he_initialised
 
 
 def pooled_cnn(run: Run) -> nn.Sequential:
-    """The paper gives no stride for the pools; ours halve the map."""
+    """Builds the network. The paper gives no stride for the pools, and ours halve the map."""
     layers: list[nn.Module] = []
-    channels, *sides = run.input_shape
+    channels, *sides = run.data_shape.inputs or (1,)
     for number in range(run.conv_layers):
         kernels = run.first_kernels if number == 0 and run.first_kernels else run.kernels
         layers += [nn.Conv2d(channels, kernels, 3, padding=1), nn.ReLU(), nn.MaxPool2d(3, stride=2, padding=1)]

@@ -13,6 +13,8 @@ from parity.core.work import Work
 from parity.errors import suggest
 from parity.tasks.parity_images import ENCODING
 
+# The side to which every image is enlarged.
+SIDE = 224
 # The published weights of each, and its work at 224×224 as `parity.training.tracing.trace` finds it.
 NETS = {
     "vgg16": ("tv_in1k", Work(15.47e9, 13.56e6, 134.3e6, 16)),
@@ -40,7 +42,7 @@ def published_weights(run: Run) -> str | None:
 
 @cache
 def _timm_tags(model: str) -> list[str]:
-    """Remembered, because timm takes seconds to import."""
+    """Returns the tags of a model's published weights. They are remembered, since timm takes seconds to import."""
     from importlib.metadata import version
 
     def ask() -> list[str]:
@@ -52,6 +54,13 @@ def _timm_tags(model: str) -> list[str]:
 
 
 def _conflict(run: Run) -> str | None:
+    if "patches" in run.settings and run.built_in("pre_attention") and run.built_in("patches") != 3:
+        return (
+            f"{run.model} takes one channel or three, and pre_attention would give it {run.built_in('patches')}: "
+            "set patches=3 or pre_attention=false, or use the model cnn"
+        )
+    if "image_size" in run.settings and run.built_in("image_size") > SIDE:
+        return f"{run.model} sees {SIDE}×{SIDE} pixels, so it would lose some of a larger image: lower image_size"
     usual = NETS[run.model][0]
     if run.weights in (None, usual) or run.weights in (tags := _timm_tags(run.model) or [usual]):
         return None

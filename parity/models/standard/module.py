@@ -9,31 +9,31 @@ from torch import Tensor, nn
 
 from parity.core.run import Run
 from parity.errors import UserError, describe
-from parity.models.standard import NETS, pretrained, published_weights
-
-ZOOM = 16
+from parity.models.standard import NETS, SIDE, pretrained, published_weights
 
 
 class Enlarged(nn.Module):
-    mean: Tensor
-    spread: Tensor
+    """This wraps an ImageNet network, for which it normalises and enlarges each image."""
 
-    def __init__(self, net: nn.Module, mean: Sequence[float], spread: Sequence[float]) -> None:
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, net: nn.Module, mean: Sequence[float], std: Sequence[float]) -> None:
         super().__init__()
         self.net = net.to(memory_format=torch.channels_last)
         self.register_buffer("mean", torch.tensor(mean).view(3, 1, 1), persistent=False)
-        self.register_buffer("spread", torch.tensor(spread).view(3, 1, 1), persistent=False)
+        self.register_buffer("std", torch.tensor(std).view(3, 1, 1), persistent=False)
         # Recorded with each result.
         self.provenance: dict[str, str] = {}
 
     def forward(self, images: Tensor) -> Tensor:
         # Normalised while it is small. Broadcasting repeats a grey image to three channels.
-        small = ((images - self.mean) / self.spread).contiguous(memory_format=torch.channels_last)
-        return self.net(F.interpolate(small, scale_factor=ZOOM, mode="nearest"))
+        small = ((images - self.mean) / self.std).contiguous(memory_format=torch.channels_last)
+        return self.net(F.interpolate(small, size=SIDE, mode="nearest"))
 
 
 def standard_net(run: Run) -> Enlarged:
-    """Built with ImageNet's 1,000 classes, so that published weights must fit exactly, and then given two."""
+    """Builds the network with ImageNet's 1,000 classes, so that published weights must fit, and then gives it two."""
     published, is_googlenet = published_weights(run), run.model == "googlenet"
     # These take seconds to import, which only runs of these models should pay.
     import timm
@@ -44,10 +44,10 @@ def standard_net(run: Run) -> Enlarged:
     net: Any
     if is_googlenet:
         # Its weights expect -1 to 1. The auxiliary heads are left out, as torchvision does for fine-tuning.
-        net, mean, spread = torchvision.models.GoogLeNet(aux_logits=False, init_weights=not path), [0.5] * 3, [0.5] * 3
+        net, mean, std = torchvision.models.GoogLeNet(aux_logits=False, init_weights=not path), [0.5] * 3, [0.5] * 3
     else:
         net = timm.create_model(published or f"{run.model}.{NETS[run.model][0]}")
-        mean, spread = net.pretrained_cfg["mean"], net.pretrained_cfg["std"]
+        mean, std = net.pretrained_cfg["mean"], net.pretrained_cfg["std"]
     if path:
         try:
             # Strictly, unlike timm, which skips missing weights whenever the number of classes changes.
@@ -59,7 +59,7 @@ def standard_net(run: Run) -> Enlarged:
     else:
         net.reset_classifier(2)
 
-    module = Enlarged(net, mean, spread)
+    module = Enlarged(net, mean, std)
     module.provenance = {"weights_sha256": pretrained.checksum(path)} if path else {}
     return module
 

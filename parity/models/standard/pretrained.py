@@ -19,7 +19,7 @@ _failures: dict[str, tuple[float, str]] = {}
 
 
 def weights_file(name: str) -> Path:
-    """The file for a name such as resnet18.tv_in1k: the user's own if there is one, else a download."""
+    """Returns the file for a name such as resnet18.tv_in1k: the user's own if there is one, else a download."""
     folder = Path(os.environ.get("PARITY_WEIGHTS") or cache_folder() / "weights").expanduser()
     for suffix in (".safetensors", ".pth"):
         if (path := folder / f"{name}{suffix}").is_file():

@@ -12,6 +12,8 @@ from parity.tasks.parity_images import TRAIN_SET
 # An exact SVM holds the whole Gram matrix, which is 7.2 GB at this size. Above it, the kernel is approximated.
 LARGEST_EXACT_SVM = 30_000
 LANDMARKS = 3_000
+# The solvers hold all training images at once in float64, and a linear machine a square matrix over their values.
+_MOST_VALUES, _MOST_LINEAR_INPUTS = 2**28, 2**13
 
 
 def is_approximate(run: Run) -> bool:
@@ -19,13 +21,22 @@ def is_approximate(run: Run) -> bool:
 
 
 def _svm_work(run: Run) -> Work:
-    """The solver's time depends on the data, so this is an order of magnitude."""
+    """Returns the work to an order of magnitude, since the solver's time depends on the data."""
     pixels, images = math.prod(run.input_shape), run.train_set
     if run.svm_kernel == "linear" or is_approximate(run):
         width = LANDMARKS if is_approximate(run) else pixels
         # liblinear keeps 16 bytes a value beside our 8.
         return Work(width, width, width, 1, scratch=5 * images * width, fixed_multiply_adds=2e4 * images * width)
     return Work(images * pixels, images, images, 1, scratch=2 * images**2, fixed_multiply_adds=1e4 * images**2)
+
+
+def _conflict(run: Run) -> str | None:
+    values = math.prod(run.input_shape)
+    if run.svm_kernel == "linear" and values > _MOST_LINEAR_INPUTS:
+        return f"a linear svm takes images of up to {_MOST_LINEAR_INPUTS:,} values, not {values:,}: lower image_size"
+    if run.train_set > (most := _MOST_VALUES // values):
+        return f"an svm can hold {most:,} images of {values:,} values, not {run.train_set:,}: lower train_set"
+    return None
 
 
 def _svm_label(run: Run) -> str:
@@ -46,6 +57,7 @@ SPECS = [
             Setting("c", positive, 1.0, "The penalty C", nearby=tenfold),
             replace(TRAIN_SET, parser=integer(2, 200_000), default=20_000),
         ),
+        conflict=_conflict,
         only_that_task=True,
         fit=f"{__name__}.module:fit",
         mixes=("c",),

@@ -19,7 +19,7 @@ _BLOCK = 512
 
 
 class KernelMachine(nn.Module):
-    """Logits (0, f), where f(x) is the intercept plus a weighted sum of kernels between x and the anchors."""
+    """This gives the logits (0, f), where f(x) is the intercept plus a weighted sum of kernels with the anchors."""
 
     anchors: Tensor
     weights: Tensor

@@ -28,12 +28,12 @@ def ackley(x: Tensor, y: Tensor) -> Tensor:
 
 
 def cross_in_tray(x: Tensor, y: Tensor) -> Tensor:
-    """Needs float64: the exponential overflows float32."""
+    """Returns the heights. It needs float64, since the exponential overflows float32."""
     return -0.0001 * ((x.sin() * y.sin() * torch.exp((100 - torch.hypot(x, y) / math.pi).abs())).abs() + 1) ** 0.1
 
 
 def de_jong_5(x: Tensor, y: Tensor) -> Tensor:
-    """The standard form. Equation 14 lacks the outer reciprocal and one of the powers."""
+    """Returns the standard form. Equation 14 lacks the outer reciprocal and one of the powers."""
     holes = [(across, down) for down in range(-32, 33, 16) for across in range(-32, 33, 16)]
     depths = [1 / (number + (x - a) ** 6 + (y - b) ** 6) for number, (a, b) in enumerate(holes, 1)]
     return 1 / (0.002 + torch.stack(depths).sum(0))
@@ -55,7 +55,7 @@ def _on(surface: str, points: Tensor) -> Batch:
 
 @cache
 def training_grid(surface: str) -> Batch:
-    """The 79 × 79 points on [−0.95, 1], x changing slowest, and their heights, in float64."""
+    """Returns the 79 × 79 points on [−0.95, 1], x changing slowest, and their heights, in float64."""
     # From integers, so that the middle is exactly zero: Cross-in-Tray falls by 0.05 between 0 and 1e-16.
     axis = (torch.arange(TRAIN_SIDE, dtype=torch.float64) - 38) / 40
     return _on(surface, torch.cartesian_prod(axis, axis))
@@ -63,7 +63,7 @@ def training_grid(surface: str) -> Batch:
 
 @cache
 def _validation_grid(surface: str) -> Batch:
-    """The centres of 56 × 56 cells, none of them a training point. Shuffled, so that any first few are spread out."""
+    """Returns the centres of 56 × 56 cells, none a training point, shuffled so that the first few are spread out."""
     axis = _LOW + _SPAN * (torch.arange(VALIDATION_SIDE, dtype=torch.float64) + 0.5) / VALIDATION_SIDE
     order = Epochs(key("validation order"), VALIDATION_SIDE**2, torch.device("cpu")).indices(0, VALIDATION_SIDE**2)
     return _on(surface, torch.cartesian_prod(axis, axis)[order])

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from parity.compute import measure
+from parity.compute import LARGEST_SPECTRAL_SIDE, measure, torch_private
 from parity.compute.stock import has_hooks, is_stock
 from parity.core.work import CACHED_VALUES
 from parity.models import layers as model_layers
@@ -20,23 +20,24 @@ from parity.training.fused.spectral import SeparableConv, SpectralConv
 ALGORITHMS: dict[str, type[layers.Weighted]] = {
     "dense": layers.Dense,
     "single": SingleDense,
+    # Results and cached timings hold these names.
     "palette": LookupDense,
     "direct": layers.DirectConv,
     "unfolded": layers.UnfoldedConv,
     "spectral": SpectralConv,
     "separable": SeparableConv,
 }
-# The transforms grow with the square of the pixel count.
-_LARGEST_SPECTRAL_SIDE = 32
+# Unfolding copies an example once for each tap of the kernel, which may take up to this many values.
+_MOST_UNFOLDED_VALUES = 2**18
 
 
 @dataclass(frozen=True)
 class WeightedPart:
-    """A layer with weights. In a pack they are [kernel, kernel, out, in] or [out, in], followed by the biases."""
+    """A pack holds this layer's weights as [kernel, kernel, out, in] or [out, in], followed by its biases."""
 
     name: str
     shape: tuple[int, ...]
-    # The input of one image, channels last. Maps that were flattened keep their shape here.
+    # The shape of one example's input, with channels last. Maps that were flattened keep their shape here.
     source: tuple[int, ...]
     first: bool
 
@@ -45,25 +46,28 @@ class WeightedPart:
         return math.prod(self.shape) + self.shape[-2]
 
     def split(self, flat: Tensor) -> tuple[Tensor, Tensor]:
-        """Views of the weights and the biases, along the last dimension."""
+        """Returns views of the weights and the biases, along the last dimension."""
         return flat[..., : -self.shape[-2]].unflatten(-1, self.shape), flat[..., -self.shape[-2] :]
 
     def as_in_module(self, weight: Tensor) -> Tensor:
-        """A view of one member's weights in the module's order, which puts channels first."""
+        """Returns a view of one member's weights in the module's order, which puts channels first."""
         return weight.permute(2, 3, 0, 1) if len(self.shape) == 4 else weight.unflatten(1, self.source).movedim(-1, 1)
 
     @property
     def algorithms(self) -> list[str]:
+        """The algorithms that can compute this layer."""
         if len(self.shape) == 2:
             return ["dense"]
+        unfolded = ["unfolded"] * (self.first and math.prod(self.source) * self.shape[0] ** 2 <= _MOST_UNFOLDED_VALUES)
         if self.shape[0] == 1:
-            return ["dense", "direct", "unfolded"] if self.first else ["dense", "direct"]
+            return ["dense", "direct", *unfolded]
         if self.first:
-            return ["direct", "unfolded"]
-        square = self.source[0] == self.source[1] <= _LARGEST_SPECTRAL_SIDE
+            return ["direct", *unfolded]
+        square = self.source[0] == self.source[1] <= LARGEST_SPECTRAL_SIDE
         return ["direct", "spectral", "separable"] if square else ["direct"]
 
     def fastest(self, batch: int, dtype: torch.dtype, device: torch.device) -> str:
+        """Returns the algorithm that is fastest on this machine, timing each if that isn't known yet."""
         if batch == 1 and len(self.shape) == 2:
             return "single"
         # The others take several times the arithmetic here, which would cost many seconds to confirm.
@@ -91,16 +95,16 @@ Blueprint = list[WeightedPart | type[layers.Layer]]
 
 
 def blueprint(module: nn.Module, input_shape: tuple[int, ...]) -> Blueprint | None:
-    """The layers of `module` for inputs of shape `input_shape`, or None if it must be trained as it stands."""
+    """Returns the layers of `module` for examples of this shape, or None if they can't be fused."""
     if type(module) is not nn.Sequential or not _is_plain(module):
         return None
     parts: Blueprint = []
     source, is_flat, first = (*input_shape[1:], input_shape[0]), len(input_shape) == 1, True
-    for name, layer in module._modules.items():
+    for name, layer in torch_private.named_layers(module):
         if type(layer) is nn.Linear and is_flat and layer.in_features == math.prod(source):
             parts.append(WeightedPart(name, (layer.out_features, layer.in_features), source, first))
             source, first = (layer.out_features,), False
-        elif type(layer) is nn.Conv2d and not is_flat and _keeps_size(layer) and layer.in_channels == source[-1]:
+        elif type(layer) is nn.Conv2d and not is_flat and _keeps_size(layer) and source[2:] == (layer.in_channels,):
             parts.append(WeightedPart(name, (*layer.kernel_size, layer.out_channels, layer.in_channels), source, first))
             source, first = (*source[:2], layer.out_channels), False
         elif type(layer) is nn.Flatten and (layer.start_dim, layer.end_dim) == (1, -1):
@@ -121,7 +125,7 @@ def blueprint(module: nn.Module, input_shape: tuple[int, ...]) -> Blueprint | No
 
 
 def pointwise_layers(parts: Blueprint) -> int:
-    """The number of 1×1 convolutions, if nothing else comes before the first fully connected layer. Else 0."""
+    """Returns the number of 1×1 convolutions, or 0 if anything else precedes the first fully connected layer."""
     if layers.Flatten not in parts[:-1]:
         return 0
     below, above = parts[: parts.index(layers.Flatten)], parts[parts.index(layers.Flatten) + 1]
@@ -132,7 +136,7 @@ def pointwise_layers(parts: Blueprint) -> int:
 
 def _is_plain(module: nn.Sequential) -> bool:
     """Says whether no layer is hooked or patched, and each has a trainable weight and bias of its own or nothing."""
-    weighted = [name for name, layer in module._modules.items() if isinstance(layer, nn.Linear | nn.Conv2d)]
+    weighted = [name for name, layer in torch_private.named_layers(module) if isinstance(layer, nn.Linear | nn.Conv2d)]
     expected = [f"{name}.{kind}" for name in weighted for kind in ("weight", "bias")]
     ordinary = {
         name: value

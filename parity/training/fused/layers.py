@@ -1,7 +1,7 @@
 """Layers that work on all members of a pack at once.
 
-Maps are [member, image, row, column, channel] and vectors [member, image, unit]. The first layer's
-input has a single member where all see the same images. No operation mixes members, so a NaN stays put.
+Maps are [member, example, row, column, channel] and vectors [member, example, unit]. The first layer's
+input has a single member where all see the same examples. No operation mixes members, so a NaN stays put.
 """
 
 import math
@@ -11,13 +11,14 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from parity.compute.matmul import batched_matmul
+from parity.compute.torch_private import convolution_backward, threshold_backward
 
 
 class Layer:
-    """`backward` follows a `forward` with `training` set, and may overwrite the gradient that it is given."""
+    """A layer's `backward` follows a `forward` with `training` set and may overwrite its argument."""
 
     def prepare(self) -> None:
-        """Called when the weights have changed, before any `forward`."""
+        """Derives what `forward` needs from the weights. It is called whenever they have changed."""
 
     def forward(self, inputs: Tensor, training: bool) -> Tensor:
         raise NotImplementedError
@@ -27,7 +28,7 @@ class Layer:
 
 
 class Weighted(Layer):
-    """A layer with weights [member, ..., out, in] and biases [member, out], and their gradients."""
+    """This layer holds weights [member, ..., out, in] and biases [member, out], and their gradients."""
 
     def __init__(self, weight: Tensor, bias: Tensor, weight_gradient: Tensor, bias_gradient: Tensor, first: bool):
         self.weight, self.bias = weight, bias
@@ -36,13 +37,13 @@ class Weighted(Layer):
         self.first = first
 
     def sum_bias_gradient(self, gradient: Tensor) -> None:
-        # Over images first: the rows that this adds are long, which vectorises whatever the channel count.
+        # Over examples first: the rows that this adds are long, which vectorises whatever the channel count.
         total = gradient.sum(1, dtype=self.bias_gradient.dtype)
         self.bias_gradient.copy_(total.sum((1, 2)) if total.dim() > 2 else total)
 
 
 class Dense(Weighted):
-    """A fully connected layer, or a 1×1 convolution."""
+    """This computes a fully connected layer, or a 1×1 convolution."""
 
     def forward(self, inputs: Tensor, training: bool) -> Tensor:
         rows = inputs.flatten(1, -2)
@@ -63,7 +64,7 @@ class Dense(Weighted):
 
 
 class UnfoldedConv(Weighted):
-    """A first convolution as one product with the images' windows, which all members share.
+    """This computes a first convolution as one matmul with the images' windows, which all members share.
 
     The bias is the weight of one more tap that is always 1, which saves a pass over the maps each way.
     """
@@ -92,8 +93,11 @@ class UnfoldedConv(Weighted):
 
 
 class DirectConv(Weighted):
-    """The library's convolution, member by member. A grouped call would let a NaN reach other members,
-    since libraries may compute small groups as one block-diagonal product."""
+    """This calls torch's convolution for each member in turn.
+
+    A grouped call would let a NaN reach other members, since libraries may compute small groups as one
+    block-diagonal matmul.
+    """
 
     def prepare(self) -> None:
         self.filters = self.weight.permute(0, 3, 1, 2, 4).contiguous().movedim(4, 2)
@@ -109,9 +113,7 @@ class DirectConv(Weighted):
         geometry = ([1, 1], [self.weight.shape[1] // 2] * 2, [1, 1], False, [0, 0], 1)
         below = []
         for member, each in enumerate(zip(gradient.contiguous().movedim(4, 2), self.maps, self.filters, strict=True)):
-            inputs, weight, _ = torch.ops.aten.convolution_backward(
-                *each, None, *geometry, [not self.first, True, False]
-            )
+            inputs, weight, _ = convolution_backward(*each, None, *geometry, [not self.first, True, False])
             self.weight_gradient[member] = weight.permute(2, 3, 0, 1)
             below.append(inputs)
         self.sum_bias_gradient(gradient)
@@ -131,7 +133,7 @@ class ReLU(Layer):
 
     def backward(self, gradient: Tensor) -> Tensor:
         outputs, self.outputs = self.outputs, None
-        return torch.ops.aten.threshold_backward.grad_input(gradient, outputs, 0, grad_input=gradient)
+        return threshold_backward.grad_input(gradient, outputs, 0, grad_input=gradient)
 
 
 class Flatten(Layer):

@@ -25,7 +25,7 @@ class FusedNetworks:
     ) -> None:
         self.method = " ".join(["fused", *algorithms])
         self._weighted = [part for part in parts if isinstance(part, WeightedPart)]
-        # Rows and layers start on 64-value boundaries: products then take the same path in any row.
+        # Rows and layers start on 64-value boundaries: matmuls then take the same path in any row.
         self._sizes = [-(-part.size // 64) * 64 for part in self._weighted]
         self._weights = torch.zeros(len(states), sum(self._sizes), dtype=dtype, device=device)
         self.gradients = torch.zeros_like(self._weights)
@@ -48,7 +48,7 @@ class FusedNetworks:
         return [row]
 
     def state(self, member: int) -> StateDict:
-        """A copy of one member's weights on the host, as the plain module names and shapes them."""
+        """Returns a copy of one member's weights on the host, as the plain module names and shapes them."""
         state = {}
         for name, view in self._named(member).items():
             values = view.to("cpu", copy=True, memory_format=torch.contiguous_format)

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from parity.compute.torch_private import threshold_backward
 from parity.training.fused.layers import Layer
 
 
@@ -15,4 +16,4 @@ class ReLUWithShortcut(Layer):
 
     def backward(self, gradient: Tensor) -> Tensor:
         rectified, self.rectified = self.rectified, None
-        return torch.cat([torch.ops.aten.threshold_backward.default(gradient, rectified, 0), gradient], -1)
+        return torch.cat([threshold_backward.default(gradient, rectified, 0), gradient], -1)

@@ -1,4 +1,4 @@
-"""A fully connected layer for steps of one pattern, whose time goes on calls and not on arithmetic."""
+"""A fully connected layer for steps of one example, whose time goes on calls and not on arithmetic."""
 
 import torch
 from torch import Tensor
@@ -7,11 +7,11 @@ from parity.training.fused.layers import Weighted
 
 
 class SingleDense(Weighted):
-    """`forward` takes any number of patterns, and `backward` one."""
+    """Its `forward` takes any number of examples, and its `backward` only one."""
 
     def __init__(self, weight: Tensor, bias: Tensor, weight_gradient: Tensor, bias_gradient: Tensor, first: bool):
         super().__init__(weight, bias, weight_gradient, bias_gradient, first)
-        # Made once, since making a view takes about as long as one of these products.
+        # Made once, since making a view takes about as long as one of these matmuls.
         self._transposed, self._bias_row = weight.mT, bias[:, None]
         self._bias_gradient_row, self._bias_gradient_column = bias_gradient[:, None], bias_gradient[..., None]
         self._members = len(weight)

@@ -25,7 +25,7 @@ _NOISE_FLOORS = {
 
 
 class Transform(NamedTuple):
-    """A linear map from a square's points to the factors of the products, in one or two stages."""
+    """This maps linearly from a square's points to the factors of the products, in one or two stages."""
 
     # Mixes the square's rows. None where `bands` is a single matrix that does everything.
     rows: Tensor | None
@@ -33,20 +33,20 @@ class Transform(NamedTuple):
     bands: list[Tensor]
 
     def begin(self, square: Tensor) -> list[Tensor]:
-        """The input of each band, from [member, row, column, ...]."""
+        """Returns the input of each band, from [member, row, column, ...]."""
         members, size = square.shape[:2]
         mixed = square if self.rows is None else batched_matmul(self.rows, square.reshape(members, size, -1))
         points = sum(band.shape[2] for band in self.bands)
         return list(mixed.reshape(members, points, -1).split([band.shape[2] for band in self.bands], 1))
 
     def room(self, like: Tensor, width: int) -> tuple[Tensor, list[Tensor]]:
-        """Empty memory for the transposed bands to fill, whole and by band."""
+        """Returns empty memory for the transposed bands to fill, whole and by band."""
         sizes = [band.shape[2] for band in self.bands]
         whole = like.new_empty(len(like), sum(sizes), padded(width, like))
         return whole, list(whole.split(sizes, 1))
 
     def end(self, whole: Tensor, side: int, height: int, width: int) -> Tensor:
-        """The transpose of `begin`, as [member, side, side, height, width]."""
+        """Applies the transpose of `begin`, which gives [member, side, side, height, width]."""
         if self.rows is not None:
             whole = batched_matmul(self.rows.mT, whole.view(len(whole), self.rows.shape[1], -1))
         return whole.view(len(whole), side, side, -1)[..., : height * width].unflatten(3, (height, width))
@@ -56,7 +56,7 @@ class Transform(NamedTuple):
 def transforms(
     side: int, kernel: int, separable: bool, dtype: torch.dtype, device: torch.device
 ) -> tuple[Transform, Transform, Transform]:
-    """The maps for the input, the weights and (transposed) the output."""
+    """Returns the transforms of the input, the weights and (transposed) the output."""
     period = side + kernel // 2
     pixels, taps = torch.arange(side), kernel // 2 - torch.arange(kernel)
 
@@ -87,7 +87,7 @@ def transforms(
 
 
 class SpectralConv(Weighted):
-    """Transforms in one stage: the fewest passes over memory, which suits a GPU.
+    """This transforms in one stage, which takes the fewest passes over memory and suits a GPU.
 
     A direct convolution gives exact zeros on the background, where a transform leaves rounding noise.
     That would open ReLUs that should be shut, and Adam would scale it up to full steps. So the zeros
@@ -146,7 +146,7 @@ class SpectralConv(Weighted):
         return (to_input.end(below, side, images, ins) * reached).movedim(3, 1)
 
     def _reach(self, square: Tensor) -> tuple[Tensor, Tensor]:
-        """1 where a kernel covers a value that isn't zero, and the sum of squares by image and channel."""
+        """Returns 1 where a kernel covers a value that isn't zero, and the sum of squares by image and channel."""
         kernel = self.weight.shape[1]
         # Row by row, so that the squares are never written out in full.
         energy = square[:, 0] * square[:, 0]
@@ -159,6 +159,6 @@ class SpectralConv(Weighted):
 
 
 class SeparableConv(SpectralConv):
-    """Transforms rows, then columns: a sixth of the arithmetic, in pieces that suit a CPU's cache."""
+    """This transforms rows and then columns, which takes a sixth of the arithmetic, and suits a CPU's cache."""
 
     separable = True

@@ -31,7 +31,7 @@ _PROOF_EXAMPLES, _PROOF_TOLERANCE = 4, 1e-3
 
 
 def fusable_layers(instance: Instance, source: Source, engine: Engine) -> layout.Blueprint | None:
-    """Returns the layers of a run's module, or None if it must be trained as it stands."""
+    """Returns the layers of a run's module, or None if they can't be fused."""
     optimizer, program, shape = instance.run.optimizer_spec, instance.program, source.input_shape
     if engine.algorithm == "plain" or not (optimizer and optimizer.elementwise and source.known_loss and shape):
         return None
@@ -45,7 +45,9 @@ def fusable_layers(instance: Instance, source: Source, engine: Engine) -> layout
 def _agrees(parts: layout.Blueprint, module: nn.Module, source: Source, engine: Engine) -> bool:
     """Says whether the fused layers give the gradients that autograd gives, on a few examples and on the CPU."""
     assert source.known_loss is not None
-    inputs, targets = fitted(batches.each(Tensor.cpu, source.draw("train", 0, _PROOF_EXAMPLES)), torch.float32)
+    # The algorithm for steps of one example can take no more.
+    count = min(_PROOF_EXAMPLES, source.run.batch_size)
+    inputs, targets = fitted(batches.each(Tensor.cpu, source.draw("train", 0, count)), torch.float32)
     outputs = module(inputs.clone())
     source.check(outputs, targets)
     expected = torch.autograd.grad(source.mean_loss(outputs, targets), list(module.parameters()))
@@ -59,6 +61,8 @@ def _agrees(parts: layout.Blueprint, module: nn.Module, source: Source, engine: 
 
 
 class FusedStepper:
+    """This steps the members of a pack through one set of batched layers. Each keeps its own optimizer."""
+
     def __init__(self, built: list[Instance], sources: list[Source], parts: layout.Blueprint, engine: Engine) -> None:
         runs, source = [source.run for source in sources], sources[0]
         assert source.known_loss is not None
@@ -135,7 +139,7 @@ def _optimizer(run: Run, parameters: list[Tensor]) -> Any:
 
 
 class _Inputs:
-    """The examples of a pack's members, made once for all those that see the same."""
+    """This draws the examples of a pack's members, once for all those that see the same."""
 
     def __init__(self, sources: list[Source], engine: Engine) -> None:
         streams = {source.run.stream: source for source in sources}
@@ -168,6 +172,8 @@ class _Inputs:
 
 @dataclass(frozen=True)
 class _Detached:
+    """This scores a member that has left its pack, without holding on to the pack's memory."""
+
     make: Callable[[list[StateDict]], FusedNetworks]
     structure: nn.Module
     engine: Engine
