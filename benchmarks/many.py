@@ -27,7 +27,7 @@ def main() -> None:
 
     def look(driver: psutil.Process) -> None:
         children = driver.children(recursive=True)
-        mirrors = [child for child in children if "mirror" in " ".join(child.cmdline())]
+        mirrors = [child for child in children if "mlflow.process:main" in " ".join(child.cmdline())]
         groups = ([driver], mirrors, filter(is_worker, children))
         sizes.append((time.time(), *(max((p.memory_info().rss for p in group), default=0) for group in groups)))
 

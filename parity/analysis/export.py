@@ -8,10 +8,11 @@ from typing import Any
 
 import msgspec
 
+from parity.analysis.summary import known_goal, on_test
 from parity.core.code import NAMED_BY
 from parity.core.output import replacing
 from parity.core.registry import built_in_settings, implied_settings
-from parity.core.result import Means, Point, Result
+from parity.core.result import Means, Point
 from parity.errors import UserError
 from parity.printable import LONGEST_LINE, printable
 from parity.store.ledger import Record
@@ -46,7 +47,7 @@ def columns(records: list[Record]) -> Columns:
     }
     settings, scores = setting_values(records, built_in_settings()), score_values(records)
     origin: Columns = {
-        "objective": [_objective(result) for result in results],
+        "objective": [goal.name if (goal := known_goal(result)) else None for result in results],
         "error": [result.error for result in results],
         "sweeps": [", ".join(record.sweeps) for record in records],
     }
@@ -67,7 +68,8 @@ def curve_columns(records: list[Record]) -> Columns:
     return {
         "run_id": [record.run_id for record in records for _ in record.result.curve],
         "images": [point.images for point in points],
-    } | {printable(name): column for name, column in _point_scores(points).items()}
+        **{printable(name): column for name, column in _point_scores(points).items()},
+    }
 
 
 def setting_values(records: list[Record], always: Collection[str] = ()) -> Columns:
@@ -93,7 +95,7 @@ def score_values(records: list[Record]) -> Columns:
     table = _point_scores([result.final for result in results])
     table["images_needed"] = [images_needed(record) for record in records]
     # A metric has both of its columns even if no run was tested.
-    tested = [f"test_{name.removeprefix('val_')}" for name in table if name.startswith("val_")]
+    tested = [on_test(name) for name in table if name.startswith("val_")]
     table |= _transposed([test.scores if test else _NO_SCORES for test in tests], tested)
     return table | {
         "tested_at": [test and test.images for test in tests],
@@ -110,11 +112,6 @@ def _point_scores(points: Sequence[Point | None]) -> Columns:
     table = {name: [point and getattr(point, name) for point in points] for name in _POINT_FIELDS}
     metrics = _transposed([(point and point.metrics) or _NO_SCORES for point in points])
     return table | {f"val_{name}": column for name, column in metrics.items()}
-
-
-def _objective(result: Result) -> str | None:
-    """A run that has reported nothing doesn't know its objective, which only its task's code can tell."""
-    return result.goal.name if result.objective or result.curve or result.done else None
 
 
 def setting_columns(settings: Collection[str], results: Collection[str] = ()) -> dict[str, str]:

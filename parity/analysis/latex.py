@@ -14,7 +14,7 @@ _ESCAPES = str.maketrans(
 
 
 def tabular(header: Sequence[str], rows: Iterable[Sequence[str]], numeric: Sequence[bool]) -> str:
-    """A `tabular` for the booktabs package. Every cell is taken as plain text."""
+    """Returns a `tabular` for the booktabs package. Every cell is taken as plain text."""
     sides = "".join("r" if is_number else "l" for is_number in numeric)
     head = [rf"\begin{{tabular}}{{{sides}}}", r"\toprule", _row(header), r"\midrule"]
     return "\n".join([*head, *map(_row, rows), r"\bottomrule", r"\end{tabular}", ""])

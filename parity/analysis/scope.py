@@ -1,4 +1,4 @@
-"""The records that `status` and `export` speak of."""
+"""Chooses the records that commands such as `status` and `export` cover."""
 
 from parity.core.names import find_name
 from parity.core.registry import REGISTRIES, implied_settings, known_specs
@@ -14,7 +14,7 @@ from parity.sweep.selection import Selection
 
 
 def records_in_scope(ledger: Ledger, sweep: Sweep | str | None, selection: Selection) -> list[Record]:
-    """With no sweep, the whole store. With a sweep, all that was ever launched under its name.
+    """Returns all that was ever launched under a sweep's name, or with no sweep the whole store.
 
     `--set` and `--sample` name exact runs instead, as they do for `parity run`, and so does a sweep that was
     never launched. Those runs come with their follow-ups, and as pending where the ledger lacks them.
@@ -37,7 +37,7 @@ def _filtered(records: list[Record], where: Axes) -> list[Record]:
     if not (records and where):
         return records
     parts = [known_specs(record.settings) for record in records]
-    implied = {specs: implied_settings(record.settings) for specs, record in zip(parts, records, strict=True)}
+    implied = {specs: implied_settings(one.settings) for specs, one in dict(zip(parts, records, strict=True)).items()}
     names = sorted({name for record in records for name in record.settings}.union(*implied.values()))
     rows = list(zip(parts, records, strict=True))
     for name, values in by_setting(

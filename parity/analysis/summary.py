@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, replace
 
 from parity.core.registry import task_name
-from parity.core.result import STATES, Result
+from parity.core.result import STATES, Objective, Result
 from parity.store.ledger import Ledger, Record
 from parity.sweep.ranking import REPEATS, best, merit
 from parity.sweep.versions import codes, with_parent
@@ -18,10 +18,23 @@ def counts(records: list[Record]) -> dict[str, int]:
     return {state: found[state] for state in STATES}
 
 
-def standing(record: Record) -> tuple[bool, float, float, str]:
-    """Orders the runs of one task from worst to best. Those without final scores come first."""
-    last = record.result.final
-    return last is not None, merit(record), -last.val_loss if last else 0, record.run_id
+def known_goal(result: Result) -> Objective | None:
+    """Returns the run's objective, or None before it has reported anything, since only its task's code can tell."""
+    return result.goal if result.objective or result.curve or result.done else None
+
+
+def on_test(name: str) -> str:
+    """Returns the name that a validation score has on the test split: test_mae for val_mae."""
+    return f"test_{name.removeprefix('val_')}"
+
+
+def best_of(records: list[Record], count: int) -> list[Record]:
+    """Returns the best finished runs among these, which must share an objective, with the best first."""
+
+    def rank(record: Record) -> tuple[float, float, str]:
+        return merit(record), -record.result.curve[-1].val_loss, record.run_id
+
+    return heapq.nlargest(count, (record for record in records if record.result.final), key=rank)
 
 
 def best_runs(records: list[Record], count: int) -> list[Record]:
@@ -33,7 +46,7 @@ def best_runs(records: list[Record], count: int) -> list[Record]:
     for record in records:
         if record.result.final and not record.link:
             groups[task_name(record.settings), record.result.goal].append(record)
-    return [record for key in sorted(groups) for record in heapq.nlargest(count, groups[key], key=standing)]
+    return [record for key in sorted(groups) for record in best_of(groups[key], count)]
 
 
 @dataclass(frozen=True)
@@ -85,7 +98,7 @@ def _finding(study: str, members: list[Record], ledger: Ledger) -> Finding:
     results, name = [repeat.result for repeat in repeats], winner.result.goal.name
     tests = [result.test for result in (*results, winner.result) if result.test]
     if tests:
-        name = f"test_{name.removeprefix('val_')}"
+        name = on_test(name)
     if len(repeats) < REPEATS:
         return replace(found, score_name=name)
     chance = next((test.chance for test in tests if test.correct is not None), None)

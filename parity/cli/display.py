@@ -13,8 +13,10 @@ from rich.table import Column, Table
 
 from parity.analysis import phrases
 from parity.analysis.phrases import plural
+from parity.analysis.summary import is_share, known_goal
 from parity.cli.terminal import say
 from parity.core.files import weights_name
+from parity.core.registry import all_settings
 from parity.core.settings import show
 from parity.printable import printable
 from parity.store.ledger import Record
@@ -29,6 +31,7 @@ console = Console(markup=False, highlight=False, emoji=False, width=None if sys.
 _UNITS = (("years", 365.25 * 86400), ("days", 86400), ("hours", 3600), ("min", 60))
 _ENDLESS_SECONDS = 14 * 86400
 _LONGEST_TRACEBACK = 20_000
+_NOT_FINITE = "not finite"
 
 
 def duration(seconds: float) -> str:
@@ -38,8 +41,9 @@ def duration(seconds: float) -> str:
     return f"{seconds:.0f} s"
 
 
-def percent(share: float | None) -> str:
-    return "" if share is None else phrases.percent(share)
+def score(name: str, value: float | None, figures: int = 4) -> str:
+    """Returns a score as text: an accuracy as a percentage, and nothing for one that is missing."""
+    return "" if value is None else phrases.percent(value) if is_share(name) else f"{value:.{figures}g}"
 
 
 def cost(expected: "Forecast") -> str:
@@ -76,13 +80,13 @@ def warn_if_too_large(expected: "Forecast") -> None:
 
 
 def table(title: str, headers: list[str], rows: list[list[str]], text_columns: int) -> None:
-    """The first columns hold text and the rest numbers. Only text is folded on a narrow terminal."""
+    """Prints a table whose first columns hold text and the rest numbers. A narrow terminal folds only the text."""
     say(f"\n{title}")
     console.print(_grid(headers, rows, text_columns))
 
 
 def whole_table(title: str, headers: list[str], rows: list[list[str]], text_columns: int) -> None:
-    """As wide as its cells, however narrow the terminal: a score that is cut short reads as another."""
+    """Prints a table at its full width, however narrow the terminal, since a score cut short reads as another."""
     say(title)
     Console(markup=False, highlight=False, emoji=False, width=2**20).print(_grid(headers, rows, text_columns))
 
@@ -99,7 +103,7 @@ def _grid(headers: list[str], rows: list[list[str]], text_columns: int) -> Table
 
 
 def next_steps(typed: str, sweep: str, records: list[Record], store: Store | None, tracking_uri: str | None) -> None:
-    """`typed` is the sweep as the command line gave it."""
+    """Prints the commands to try next. `typed` is the sweep as the command line gave it."""
     at = f" --store {shlex.quote(str(store))}" if store else ""
     mirror = f" --tracking-uri {shlex.quote(without_secrets(tracking_uri))}" if tracking_uri else ""
     script = f" --sweep {shlex.quote(typed)}" if versions(records) else ""
@@ -117,11 +121,16 @@ def next_steps(typed: str, sweep: str, records: list[Record], store: Store | Non
 def one_run(record: Record, store: Store) -> None:
     result, link = record.result, record.link
     facts = {"run": record.run_id, "name": record.name, "state": result.state, "sweeps": ", ".join(record.sweeps)}
+    unit = "examples" if "task_code" in record.settings else "images"
+    if goal := known_goal(result):
+        facts["objective"] = f"the {'highest' if goal.maximise else 'lowest'} {goal.name}"
     if result.diverged_at is not None:
-        facts["diverged"] = f"the loss was not finite after {result.diverged_at:,} images"
-    if result.test:
-        weights = f"the weights after {result.test.images:,} images"
-        facts["test"] = f"{percent(result.test_accuracy)} on {result.test.count:,} fresh images, with {weights}"
+        facts["diverged"] = f"the loss was not finite after {result.diverged_at:,} {unit}"
+    if test := result.test:
+        facts["test"] = f"on {test.count:,} {unit}, with the weights after {test.images:,} {unit}"
+        facts |= {name: score(name, value) or _NOT_FINITE for name, value in test.scores.items()}
+        if test.correct is not None:
+            facts["chance"] = score("chance", test.chance)
     if result.beats_chance is not None:
         facts["beats_chance"] = show(result.beats_chance)
     if store.exists(weights_name(record.run_id)):
@@ -130,13 +139,15 @@ def one_run(record: Record, store: Store) -> None:
         role = f"a repeat of {link.repeats}" if link.repeats else f"trial {link.trial}"
         facts["follow-up"] = f"{role} in study {link.study}, around {link.parent_id}"
     facts |= {"seconds": f"{result.seconds:.2f}", **{name: f"{value:.4g}" for name, value in result.summary.items()}}
-    settings = {name: show(value) for name, value in record.settings.items()}
+    settings = {name: show(value) for name, value in all_settings(record.settings).items()}
     blocks = [block for block in (facts, settings, result.environment) if block]
     say("\n\n".join("\n".join(f"{name:<20} {value}" for name, value in block.items()) for block in blocks), indent=21)
     if result.curve:
+        names = list(dict.fromkeys(name for point in result.curve for name in point.scores))
         rows = [
-            [f"{p.images:,}", f"{p.train_loss:.5g}", f"{p.val_loss:.5g}", percent(p.val_accuracy)] for p in result.curve
+            [f"{point.images:,}", *(score(name, point.scores.get(name), 5) or _NOT_FINITE for name in names)]
+            for point in result.curve
         ]
-        table("Curve", ["images", "train_loss", "val_loss", "val_accuracy"], rows, 0)
+        whole_table("\nCurve", ["images", *names], rows, 0)
     if result.error:
         print(f"\n{printable(result.traceback or result.error, _LONGEST_TRACEBACK)}")

@@ -13,7 +13,7 @@ from parity.cli.options import DEFAULT_STORE, Current, OptionalSweep, Overrides,
 from parity.cli.terminal import say
 from parity.errors import UserError
 
-_COLUMNS_HELP = "Settings and scores. By default, the settings that vary, val_accuracy and beats_chance."
+_COLUMNS_HELP = "Settings and scores. By default, the settings that vary, the objective and beats_chance."
 
 
 @app.command()

@@ -1,5 +1,6 @@
 """The copy from the ledger to a real MLflow database."""
 
+import json
 import math
 import shutil
 import sqlite3
@@ -9,14 +10,16 @@ import pytest
 from mlflow import MlflowClient
 from mlflow.entities import ViewType
 from mlflow.exceptions import MlflowException
-from sqlalchemy import Engine, event
 
 from parity.core.result import Point, Result
+from parity.integrations.mlflow import contents
 from parity.integrations.mlflow.copier import Copier
 from parity.integrations.mlflow.database import local_database
 from parity.integrations.mlflow.experiment import Experiment
+from parity.integrations.mlflow.private import VIEW_TAG
 from parity.store.ledger import Ledger, Link
 from parity.store.store import Store
+from tests.made_up_tasks import mixed, stored
 from tests.support import runs
 from tests.system.support import assert_mirrored, mlflow_runs
 
@@ -78,22 +81,34 @@ def test_points_trained_again_after_a_kill_appear_once_with_the_ledgers_values(l
         client.delete_experiment(client.get_experiment_by_name("it's <b>a</b> sweep").experiment_id)
 
 
-@pytest.mark.parametrize("order", ["metrics.val_accuracy DESC", "params.lr", "tags.state"])
-def test_sorting_runs_never_goes_through_all_values_for_each_run(ledger, order):
-    report(ledger, result("finished", 1))
-    client, queries = catch_up(ledger), []
-    experiment = client.get_experiment_by_name("it's <b>a</b> sweep").experiment_id
+def test_any_tasks_metrics_arrive_and_its_view_puts_the_best_run_first(tmp_path):
+    client = catch_up(stored(tmp_path, records := mixed()))
+    for sweep, metric, order in (("waves", "val_mae", [1, 0]), ("fit", "val_r2", [7, 6])):
+        experiment = client.get_experiment_by_name(sweep)
+        view = json.loads(experiment.tags[VIEW_TAG])
+        assert view["orderByKey"] == f"metrics.`{metric}`" and "params.`lr`" in view["selectedColumns"]
+        sorting = f"{view['orderByKey']} {'ASC' if view['orderByAsc'] else 'DESC'}"
+        found = client.search_runs([experiment.experiment_id], order_by=[sorting])
+        assert [run.data.tags["run_id"] for run in found[:2]] == [records[place].run_id for place in order]
+    [copy] = [run for run in mlflow_runs(client) if run.data.tags["run_id"] == records[0].run_id]
+    assert [point.value for point in client.get_metric_history(copy.info.run_id, "val_mae")] == [0.001, 0.5]
+    assert (copy.data.metrics["test_mae"], copy.data.metrics["test_loss"]) == (1.5, 3)
+    assert (copy.data.params["task"], copy.data.params["weight_decay"]) == ("waves", "0.0")
 
-    def note(connection, cursor, statement, parameters, *rest):
-        queries.append((statement, parameters))
 
-    event.listen(Engine, "before_cursor_execute", note)
-    client.search_runs([experiment], order_by=[order])
-    event.remove(Engine, "before_cursor_execute", note)
-    statement, parameters = next(query for query in queries if "LEFT OUTER JOIN" in query[0])
-    with closing(sqlite3.connect(ledger.store.path / "mlflow.db")) as connection:
-        steps = [row[-1] for row in connection.execute(f"EXPLAIN QUERY PLAN {statement}", parameters)]
-    assert sum(step.startswith("SCAN") for step in steps) == 1, steps
+def test_the_papers_runs_keep_their_view_and_a_copy_by_an_earlier_version_is_completed(ledger, monkeypatch):
+    report(ledger, result("running", 1))
+    with monkeypatch.context() as patch:
+        patch.setattr(contents, "all_settings", dict)
+        catch_up(ledger)
+    report(ledger, result("finished", 2))
+    [copy] = mlflow_runs(client := catch_up(ledger))
+    assert (copy.data.params["task"], copy.info.status) == ("parity", "FINISHED")
+    columns = json.loads(client.get_experiment(copy.info.experiment_id).tags[VIEW_TAG])["selectedColumns"]
+    assert [column.split("`")[1] for column in columns] == [
+        *("val_accuracy", "test_accuracy", "val_loss", "train_loss"),
+        *("optimizer", "lr", "patch_size", "seed", "beats_chance", "state"),
+    ]
 
 
 def test_a_diverged_run_never_sorts_as_best_and_a_run_never_started_is_absent(ledger):
@@ -148,7 +163,7 @@ def test_a_level_mirror_reads_no_run_back_and_a_deleted_run_returns(ledger, monk
 
 
 def test_a_record_that_mlflow_refuses_holds_no_other_back(ledger):
-    ledger.records[RUNS[0].id].settings = {"no=name": 1}
+    ledger.records[RUNS[0].id].settings = RUNS[0].settings | {"no=name": 1}
     report(ledger, *[result("finished", 1)] * 3)
     with pytest.raises(MlflowException, match="no=name"):
         (copier := Copier(ledger.store, None)).catch_up()

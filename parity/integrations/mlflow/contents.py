@@ -1,10 +1,11 @@
-"""What MLflow should hold of one record: its status, metrics and tags."""
+"""What MLflow should hold of one record: its status, params, metrics and tags."""
 
 import math
 from collections.abc import Mapping
 
-from mlflow.entities import Metric
+from mlflow.entities import Metric, Param
 
+from parity.core.registry import all_settings
 from parity.core.settings import show
 from parity.store.ledger import Record
 
@@ -18,12 +19,11 @@ STATUS = {
 PARENT = "mlflow.parentRunId"
 # Equal for a record and its copy once the copy is complete.
 Version = tuple[object, ...]
-_CURVES = ("train_loss", "val_loss", "val_accuracy")
 _LONGEST_VALUE = 5000
 
 
 def version(status: str, tags: Mapping[str, str], has_parent: bool) -> Version:
-    """The time alone won't do, because a record gains sweeps, a link or a parent when stores are merged."""
+    """Returns a copy's version. Its time won't do, since a record gains sweeps or a link when stores are merged."""
     return status, tags.get("parity.updated"), tags.get("sweeps"), tags.get("study"), has_parent
 
 
@@ -32,20 +32,32 @@ def start_time(record: Record) -> int:
     return (record.started or 0) // 1000
 
 
+def params(record: Record) -> list[Param]:
+    """Returns the run's settings, with its task and the others that its id leaves out."""
+    return [Param(name, show(value)) for name, value in all_settings(record.settings).items()]
+
+
 def metrics(record: Record) -> list[Metric]:
-    """Returns every point of the run's curves, and its final scores if it is done."""
-    result = record.result
-    points = [(name, getattr(point, name), point.time, point.images) for point in result.curve for name in _CURVES]
+    """Returns every point of the run's curves, and its final scores if it is done.
+
+    The table of runs shows each curve's last value. So a score that wasn't finite is NaN and not left out, and a
+    diverged run's curves end in NaN: no earlier value may pass for a final score.
+    """
+    result, test = record.result, record.result.test
+    points = [(name, value, point.time, point.images) for point in result.curve for name, value in point.scores.items()]
     if result.done:
         time, images = record.updated / 1e6, result.curve[-1].images if result.curve else 0
-        finals = {"test_accuracy": result.test_accuracy, "seconds": result.seconds, **result.summary}
+        if result.diverged_at is not None:
+            names = dict.fromkeys(["train_loss", "val_loss", result.goal.name, *(name for name, *_ in points)])
+            points += [(name, None, time, max(result.diverged_at, images + 1)) for name in names]
+        finals = {**(test.scores if test else {}), "seconds": result.seconds, **result.summary}
+        if test and test.correct is not None:
+            finals["chance"] = test.chance
         # At step 0, so that the UI draws them as bars and not as curves of one point.
         points += [(name, value, time, 0) for name, value in finals.items()]
-        if result.diverged_at is not None:
-            # The table of runs shows each curve's last value, which must not pass for a final score.
-            points += [(name, math.nan, time, max(result.diverged_at, images + 1)) for name in _CURVES]
     return [
-        Metric(name, float(value), int(1000 * time), step) for name, value, time, step in points if value is not None
+        Metric(name, math.nan if value is None else float(value), int(1000 * time), step)
+        for name, value, time, step in points
     ]
 
 
@@ -53,6 +65,8 @@ def tags(record: Record) -> dict[str, str]:
     """Returns the tags that describe the run, ending with the one that vouches for the rest."""
     result, link = record.result, record.link
     tags = {"state": result.state, "sweeps": ", ".join(record.sweeps), **result.environment}
+    if result.objective:
+        tags["objective"] = result.objective.name
     if result.beats_chance is not None:
         tags["beats_chance"] = show(result.beats_chance)
     if result.error:

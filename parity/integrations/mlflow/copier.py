@@ -1,15 +1,15 @@
 """Brings MLflow level with the ledger. It can be killed at any point, and started again."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from mlflow import MlflowClient
-from mlflow.entities import Metric, Param, RunTag, ViewType
+from mlflow.entities import Metric, RunTag, ViewType
 from mlflow.entities import Run as MlflowRun
 from mlflow.exceptions import MlflowException
 
-from parity.core.settings import show
-from parity.integrations.mlflow import contents, database
+from parity.integrations.mlflow import contents, database, view
 from parity.integrations.mlflow.contents import PARENT, STATUS, Version, start_time
 from parity.integrations.mlflow.experiment import Experiment, hour_of, mark_of
 from parity.store.ledger import Ledger, Record
@@ -47,6 +47,8 @@ class Copier:
         self._copies: dict[str, _Copy] = {}
         self._read: set[Place] = set()
         self._changed: set[Place] = set()
+        # The sweeps whose view has been saved.
+        self._viewed: set[str] = set()
         # Where each record belonged when it was last looked at. None until the first look.
         self._places: dict[str, Place] | None = None
 
@@ -67,6 +69,7 @@ class Copier:
     def catch_up(self) -> None:
         """Copies what MLflow lacks. A record that MLflow refuses is raised only after all the others are copied."""
         records = [record for record in self.ledger.refresh() if record.started]
+        self._save_views(self.ledger.records.values() if self._places is None else records)
         if self._places is None:
             self._places = {run_id: _place(record) for run_id, record in self.ledger.records.items() if record.started}
             for place in self._doubtful():
@@ -86,6 +89,15 @@ class Copier:
         self._mark()
         if refusal:
             raise refusal
+
+    def _save_views(self, records: Iterable[Record]) -> None:
+        """Gives each sweep its view once a run has a score. The latest run's objective counts."""
+        waiting = [one for one in records if one.started and one.result.curve and one.sweeps[0] not in self._viewed]
+        latest = {record.sweeps[0]: record for record in sorted(waiting, key=lambda record: record.updated)}
+        for sweep, record in latest.items():
+            members = [each for each in self.ledger.records.values() if each.sweeps[0] == sweep]
+            self.experiment(sweep).save_view(view.state(members, record.result.goal))
+            self._viewed.add(sweep)
 
     def _doubtful(self) -> set[Place]:
         """Returns the places where MLflow may differ from the ledger."""
@@ -160,7 +172,7 @@ class Copier:
         while len(new) > _METRICS_PER_CALL:
             self.client.log_batch(copy.mlflow_id, new[:_METRICS_PER_CALL])
             new = new[_METRICS_PER_CALL:]
-        params = [] if copy.has_params else [Param(name, show(value)) for name, value in record.settings.items()]
+        params = [] if copy.has_params else contents.params(record)
         # Tags are written last, so `parity.updated` vouches for all the rest.
         self.client.log_batch(copy.mlflow_id, new, params, [RunTag(*tag) for tag in tags.items()])
         if copy.status == "FAILED" and not record.result.error:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from parity.core.disk_cache import cache_lock, remembered_bytes
 from parity.core.run import digest
 from parity.errors import UserError
+from parity.integrations.mlflow import private
 from parity.store.store import DAMAGED, Store, sqlite_uri
 
 if TYPE_CHECKING:
@@ -19,19 +20,6 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 _NAME = "mlflow.db"
 _CORRUPT = ("SQLITE_CORRUPT", "SQLITE_NOTADB")
-# Without statistics SQLite takes a key such as "val_accuracy" to be rare, and sorting 23,328 runs by it takes 35 s.
-# These are a large sweep's: rows, rows for each key, and for each key and run. They are fixed, because a server that
-# is running never reads new ones, and those of a store that was still empty would mislead it.
-_STATISTICS = """
-BEGIN IMMEDIATE;
-ANALYZE sqlite_master;
-INSERT INTO sqlite_stat1 VALUES
-    ('runs', 'sqlite_autoindex_runs_1', '20000 1'),
-    ('latest_metrics', 'sqlite_autoindex_latest_metrics_1', '200000 20000 1'),
-    ('params', 'sqlite_autoindex_params_1', '400000 20000 1'),
-    ('tags', 'sqlite_autoindex_tags_1', '300000 20000 1');
-COMMIT;
-"""
 
 
 def artifacts(store: Store) -> str:
@@ -41,17 +29,9 @@ def artifacts(store: Store) -> str:
 
 def local_database(store: Store) -> str:
     """Returns the URI of the store's own database, ready for use in the folder where the store is now."""
-    uri, here = prepare(store.local_folder / _NAME), artifacts(store)
-    # MLflow keeps absolute paths, which in a store that was moved or copied lead to the original's files.
+    uri = prepare(store.local_folder / _NAME)
     with closing(sqlite3.connect(store.local_folder / _NAME, timeout=20)) as connection, connection:
-        query = "SELECT DISTINCT artifact_location FROM experiments WHERE artifact_location GLOB 'file:*/artifacts'"
-        for there in {row[0] for row in connection.execute(query)} - {here}:
-            for table, column in (("experiments", "artifact_location"), ("runs", "artifact_uri")):
-                connection.execute(
-                    f"UPDATE {table} SET {column} = :here || substr({column}, length(:there) + 1)"
-                    f" WHERE {column} = :there OR (instr({column}, :there || '/') = 1 AND instr({column}, :here) != 1)",
-                    {"here": here, "there": there},
-                )
+        private.move_artifacts(connection, artifacts(store))
     return uri
 
 
@@ -59,8 +39,11 @@ def database_for_writing(store: Store) -> str:
     """Returns `local_database(store)`, and sets this process's connections up for the mirror's work."""
     from sqlalchemy import Engine, event
 
-    event.listen(Engine, "connect", _write_ahead)
-    event.listen(Engine, "handle_error", _replace_if_corrupt)
+    # The mirror starts afresh after each error, and a listener that was added twice would run twice.
+    if not event.contains(Engine, "connect", private.write_ahead):
+        event.listen(Engine, "connect", private.write_ahead)
+    if not event.contains(Engine, "handle_error", _replace_if_corrupt):
+        event.listen(Engine, "handle_error", _replace_if_corrupt)
     return local_database(store)
 
 
@@ -74,8 +57,7 @@ def prepare(path: Path | str) -> str:
             elif not _fits(path, empty):
                 _start_afresh(path)
             with closing(sqlite3.connect(path, timeout=20)) as connection:
-                if not connection.execute("SELECT 1 FROM sqlite_master WHERE name = 'sqlite_stat1'").fetchone():
-                    connection.executescript(_STATISTICS)
+                private.add_statistics(connection)
         except (sqlite3.Error, OSError) as error:
             raise UserError(f"can't open {path}: {error}") from error
     return sqlite_uri(path)
@@ -83,11 +65,10 @@ def prepare(path: Path | str) -> str:
 
 def _fits(path: Path, empty: bytes) -> bool:
     """Tells whether the file is a database with the tables that this version of MLflow expects."""
-    query = "SELECT version_num FROM alembic_version"
     with closing(sqlite3.connect(":memory:")) as model, closing(sqlite3.connect(path, timeout=20)) as connection:
         model.deserialize(empty)
         try:
-            return connection.execute(query).fetchall() == model.execute(query).fetchall()
+            return private.schema_version(connection) == private.schema_version(model)
         except sqlite3.DatabaseError as error:
             # The plain error is that of a missing table. A lock or a failing disk says nothing about the file.
             if error.sqlite_errorname in (*_CORRUPT, "SQLITE_ERROR"):
@@ -96,7 +77,7 @@ def _fits(path: Path, empty: bytes) -> bool:
 
 
 def _start_afresh(path: Path) -> None:
-    """Keeps the old file, since it may hold notes that a user wrote in the UI."""
+    """Starts an empty database and keeps the old file, since it may hold notes that a user wrote in the UI."""
     log.warning("%s is damaged or of another MLflow. It is kept in %s/, and rebuilt from the ledger.", path, DAMAGED)
     folder = Store(path.parent)
     for suffix in ("-wal", ""):
@@ -105,7 +86,7 @@ def _start_afresh(path: Path) -> None:
 
 
 def _install(content: bytes, path: Path) -> None:
-    """The file appears whole or not at all, because MLflow can't open a half-migrated one."""
+    """Writes the file whole or not at all, because MLflow can't open a half-migrated one."""
     for companion in ("-wal", "-shm", "-journal"):
         Path(f"{path}{companion}").unlink(missing_ok=True)
     Store(path.parent).write(path.name, content)
@@ -119,16 +100,6 @@ def _replace_if_corrupt(context: "ExceptionContext") -> None:
             _start_afresh(path)
             # This has SQLAlchemy drop its connections to the old file.
             context.is_disconnect = True
-
-
-def _write_ahead(connection: sqlite3.Connection, _: object) -> None:
-    """For SQLAlchemy's "connect" event. MLflow commits five times a run, and by default each waits for the disk.
-
-    With a write-ahead log none does, and the UI's reads don't block the mirror. A power cut can lose the last
-    commits but not harm the file, and the mirror's mark of how far it has come is among what it would lose.
-    """
-    connection.execute("PRAGMA journal_mode=WAL")
-    connection.execute("PRAGMA synchronous=NORMAL")
 
 
 def settle(store: Store) -> None:

@@ -11,7 +11,7 @@ from mlflow.entities import Run as MlflowRun
 from mlflow.entities import ViewType
 
 from parity.core.run import digest
-from parity.integrations.mlflow import database, view
+from parity.integrations.mlflow import database, private
 from parity.integrations.mlflow.contents import Version
 from parity.store.store import Store
 
@@ -38,10 +38,8 @@ class Experiment:
         self._prefix = f"parity.holds.{self.store_id}." if shared else "parity.holds."
         found = client.get_experiment_by_name(sweep)
         if found is None:
-            # Without this tag the UI opens in its view for language models, which has no table of runs.
-            tags = {"mlflow.experimentKind": "custom_model_development"}
             artifacts = database.artifacts(store) if artifacts_in_store else None
-            found = client.get_experiment(client.create_experiment(sweep, artifacts, tags))
+            found = client.get_experiment(client.create_experiment(sweep, artifacts, private.EXPERIMENT_TAGS))
         self.id, self.artifacts = found.experiment_id, found.artifact_location
         marks = {name.removeprefix(self._prefix): value for name, value in found.tags.items()}
         self.marks = {int(hour): value for hour, value in marks.items() if hour.isdecimal()}
@@ -50,8 +48,13 @@ class Experiment:
             client.restore_experiment(self.id)
             for hour in self.marks:
                 self.unmark(hour)
-        if view.TAG not in found.tags:
-            client.set_experiment_tag(self.id, view.TAG, view.STATE)
+        self._view = found.tags.get(private.VIEW_TAG)
+
+    def save_view(self, state: str) -> None:
+        """Sets the view that links to this experiment open."""
+        if state != self._view:
+            self.client.set_experiment_tag(self.id, private.VIEW_TAG, state)
+            self._view = state
 
     def mark(self, hour: int, mark: str) -> None:
         """Says which copies an hour holds."""

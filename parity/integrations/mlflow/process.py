@@ -1,4 +1,4 @@
-"""Starts and ends the mirror's process. As a program, it is that process.
+"""Starts and ends the mirror's process, which runs `main`.
 
 It follows the ledger until a line arrives on its input, then catches up and exits. If its input closes
 first, the driver has died, and it exits at once.
@@ -8,7 +8,6 @@ import gc
 import logging
 import os
 import subprocess
-import sys
 import threading
 import time
 from collections.abc import Iterable, Iterator
@@ -16,7 +15,9 @@ from contextlib import contextmanager, suppress
 
 from filelock import FileLock
 
+from parity.core import processes
 from parity.errors import StoreError, describe
+from parity.integrations.mlflow import private
 from parity.store.lock import OUTAGE_SECONDS
 from parity.store.passwords import redact, without_secrets
 from parity.store.store import Store
@@ -48,8 +49,8 @@ def mirroring(store: Store, tracking_uri: str | None) -> Iterator[None]:
     """Mirrors while the block runs, and waits at its end for the mirror to catch up or give up."""
     # In the environment and not on the command line, since both may hold passwords.
     where = {"PARITY_STORE": store.location, "MLFLOW_TRACKING_URI": tracking_uri or ""}
-    with subprocess.Popen(
-        [sys.executable, "-P", "-c", f"import {__name__}; {__name__}.main()"],
+    with processes.start(
+        f"{__name__}:main",
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         # Whatever a library prints there must lose its passwords too.
@@ -112,12 +113,9 @@ def main() -> None:
 
 
 def _follow(store: Store, uri: str, finish: threading.Event) -> None:
-    from mlflow.store.db import utils as databases
-
     from parity.integrations.mlflow.copier import Copier
 
-    # No variable sets this, and each try at a database that is down would take 100 s.
-    databases.MAX_RETRY_COUNT = 1
+    private.never_retry_databases()
     place = f"MLflow at {without_secrets(uri)}" if uri else "MLflow's database"
     copier, blamed, last_tries = None, False, 0
     while True:

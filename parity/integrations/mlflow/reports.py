@@ -7,6 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+from parity.core import processes
 from parity.core.process_cleanup import cleaning_up
 from parity.core.run import digest
 from parity.errors import describe
@@ -29,8 +30,8 @@ def log_report(store: Store, tracking_uri: str | None, page: Path, title: str, v
     request = json.dumps([store.location, tracking_uri, str(page.expanduser().resolve()), title, verdicts])
     try:
         with cleaning_up():
-            child = subprocess.run(
-                [sys.executable, "-P", "-c", f"import {__name__}; {__name__}.main()"],
+            child = processes.call(
+                f"{__name__}:main",
                 input=request,
                 capture_output=True,
                 text=True,

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import runpy
 import signal
 import socket
 import subprocess
@@ -10,9 +11,10 @@ import threading
 import time
 from collections.abc import Callable
 
+from parity.core import processes
 from parity.core.process_cleanup import cleaning_up
 from parity.errors import UserError, describe
-from parity.integrations.mlflow import view
+from parity.integrations.mlflow import private
 from parity.integrations.mlflow.database import artifacts, local_database
 from parity.integrations.mlflow.process import QUIET, mirroring
 from parity.store.ledger import Ledger
@@ -36,7 +38,7 @@ def catch_up(store: Store, tracking_uri: str | None) -> None:
 
 
 def link(store: Store, tracking_uri: str | None, sweep: str, port: int) -> str:
-    """The address of a sweep's table of runs."""
+    """Returns the address of a sweep's table of runs."""
     os.environ.update(QUIET, MLFLOW_HTTP_REQUEST_MAX_RETRIES="0")
     from mlflow import MlflowClient
 
@@ -49,8 +51,8 @@ def link(store: Store, tracking_uri: str | None, sweep: str, port: int) -> str:
         raise UserError(f"can't reach MLflow at {without_secrets(uri)}: is its server up? ({cause})") from None
     root = without_secrets(tracking_uri or "").rstrip("/") if is_server(tracking_uri) else f"http://127.0.0.1:{port}"
     page = f"experiments/{found.experiment_id}/runs" if found else "experiments"
-    shared = f"&{view.QUERY}" if found and view.TAG in found.tags else ""
-    return f"{root}/#/{page}?workflowType=machine_learning{shared}"
+    shared = f"&{private.VIEW_QUERY}" if found and private.VIEW_TAG in found.tags else ""
+    return f"{root}/#/{page}?{private.RUNS_QUERY}{shared}"
 
 
 def is_server(tracking_uri: str | None) -> bool:
@@ -76,16 +78,20 @@ def serve(store: Store, tracking_uri: str | None, port: int, ready: Callable[[],
         "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
         "MLFLOW_BACKEND_STORE_URI": backend,
         "MLFLOW_REGISTRY_STORE_URI": backend,
-        # Starlette's warning is meant for MLflow's authors.
-        "PYTHONWARNINGS": f"{os.environ.get('PYTHONWARNINGS', '')},ignore:starlette.middleware.wsgi",
+        "PYTHONWARNINGS": f"{os.environ.get('PYTHONWARNINGS', '')},ignore:{private.SERVER_WARNING}",
     }
     options = ["--host", "127.0.0.1", "--port", str(port), "--workers", "1", "--uvicorn-opts", "--log-level warning"]
     options += ["--artifacts-destination", artifacts(store)]
     # The server inherits this. It would get a Ctrl-C twice, once through MLflow's launcher, and end in a traceback.
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
-    command = [sys.executable, "-P", "-m", "mlflow", "server", *options]
-    with subprocess.Popen(
-        command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, errors="replace"
+    with processes.start(
+        f"{__name__}:_server",
+        *options,
+        env=environment,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        errors="replace",
     ) as server:
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             # Under nohup a hang-up must stay ignored.
@@ -94,11 +100,16 @@ def serve(store: Store, tracking_uri: str | None, port: int, ready: Callable[[],
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         threading.Thread(target=_when_listening, args=(port, ready), daemon=True).start()
         for line in server.stdout or ():
-            # This one advises options that `parity ui` lacks.
-            if not line.startswith("[MLflow] Security middleware enabled"):
+            if not line.startswith(private.SERVER_ADVICE):
                 print(redact(line, tracking_uri), end="", file=sys.stderr, flush=True)
     if server.returncode not in (0, -signal.SIGTERM):
         raise UserError(f"MLflow's server stopped with code {server.returncode}: `parity ui` starts it again")
+
+
+def _server(*options: str) -> None:
+    """Does what `python -m mlflow server` does."""
+    sys.argv = ["mlflow", "server", *options]
+    runpy.run_module("mlflow", run_name="__main__")
 
 
 def _when_listening(port: int, ready: Callable[[], None]) -> None:

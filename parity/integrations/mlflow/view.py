@@ -1,21 +1,28 @@
-"""The view of a sweep's runs that links open. Left to itself, MLflow's table shows no scores and no settings."""
+"""Chooses the columns and the order of the table in which a sweep's runs open."""
 
-import json
+from parity.core.code import NAMED_BY
+from parity.core.registry import all_settings
+from parity.core.result import ACCURACY, Objective
+from parity.integrations.mlflow import private
+from parity.store.ledger import Record
 
-_KEY = "parity"
-_COLUMNS = {
-    "metrics": ("val_accuracy", "test_accuracy", "val_loss", "train_loss"),
-    # patch_size tells a control from the paper's task, and a long name is cut before it says so.
-    "params": ("optimizer", "lr", "patch_size", "seed"),
-    "tags": ("beats_chance", "state"),
-}
-# As the UI's own Share button saves it.
-TAG = f"mlflow.sharedViewState.{_KEY}"
-STATE = json.dumps(
-    {
-        "orderByKey": "metrics.`val_accuracy`",
-        "orderByAsc": False,
-        "selectedColumns": [f"{kind}.`{name}`" for kind, names in _COLUMNS.items() for name in names],
+# The papers' sweeps vary too many settings to list. patch_size tells a control from the task itself, and a long name
+# is cut before it says so.
+_BUILT_IN_PARAMS = ("optimizer", "lr", "patch_size", "seed")
+_MOST_PARAMS = 8
+
+
+def state(records: list[Record], goal: Objective) -> str:
+    """Returns a view with the best runs first, and with the settings in which these runs differ."""
+    if goal == ACCURACY and not any("task_code" in record.settings for record in records):
+        params = list(_BUILT_IN_PARAMS)
+    else:
+        rows = [all_settings(record.settings) for record in records]
+        names = dict.fromkeys(name for row in rows for name in row if name not in NAMED_BY)
+        params = [name for name in names if len({row.get(name) for row in rows}) > 1]
+    columns = {
+        "metrics": list(dict.fromkeys([goal.name, goal.name.replace("val_", "test_", 1), "val_loss", "train_loss"])),
+        "params": params[:_MOST_PARAMS],
+        "tags": ["beats_chance", "state"],
     }
-)
-QUERY = f"viewStateShareKey={_KEY}"
+    return private.view_state(goal.name, not goal.maximise, columns)
