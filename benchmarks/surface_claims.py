@@ -17,13 +17,13 @@ from scipy import stats
 from torch import Tensor
 
 from parity import protocol
-from parity.analysis.diagnosis import weights
-from parity.analysis.diagnosis.examination import Examination, examine, rank_trend
+from parity.analysis import retraining
+from parity.analysis.diagnosis.examination import Examination, examination_of, rank_trend
 from parity.core.run import Run
 from parity.errors import UserError
-from parity.models.mlp import SURFACES
 from parity.store.ledger import Ledger
 from parity.store.store import Store
+from parity.tasks.surfaces import SURFACES
 from parity.training.engine import Engine
 
 HAT, ACKLEY, TRAY, DE_JONG, WAVE = SURFACES
@@ -60,7 +60,7 @@ def best(found: Examination, values: Tensor) -> Tensor:
 
 
 def cosine(found: Examination, layer: str | None = None) -> Tensor:
-    return (found.weights[f"{layer}.weight"] if layer else found.diagnosis.network).cosine
+    return (found.matrices[f"{layer}.weight"] if layer else found.diagnosis.network).cosine
 
 
 def ratio(found: Examination) -> Tensor:
@@ -73,7 +73,7 @@ def slightly_aligned(cosines: Tensor) -> Tensor:
 
 def from_edge(found: Examination) -> Tensor:
     """Each point's distance from the nearer edge, along x and along y."""
-    return torch.minimum(found.inputs + 0.95, 1 - found.inputs)
+    return torch.minimum(found.sample.inputs + 0.95, 1 - found.sample.inputs)
 
 
 def edge_over_centre(found: Examination) -> Tensor:
@@ -125,7 +125,7 @@ CLAIMS = [
     Claim(HAT, "All have a cosine of 0 to 0.4 in the middle layer (figure 9)", "Such cosines, of 20",
           lambda f: slightly_aligned(worst(f, cosine(f, "fc2"))), lambda v: v == 20),
     Claim(HAT, "All have ratios over 400 in every layer (figure 9)", "The least ratio",
-          lambda f: min(worst(f, each.ratio).min() for each in f.weights.values()), lambda v: v > 400),
+          lambda f: min(worst(f, each.ratio).min() for each in f.matrices.values()), lambda v: v > 400),
     Claim(HAT, "All have a whole-network cosine of 0 to 0.4 (figure 11)", "Such cosines, of 20",
           lambda f: slightly_aligned(worst(f, cosine(f))), lambda v: v == 20),
     Claim(HAT, "All have a whole-network ratio over 500 (figure 11)", "The least ratio",
@@ -179,10 +179,10 @@ def variant(run: Run) -> str:
 
 def outcome(run: Run, ledger: Ledger) -> Outcome:
     result = ledger.records[run.id].result if ledger.is_done(run) else None
-    kept = result and weights.kept(run, result, ledger.store)
+    kept = result and retraining.kept(run, result, ledger.store)
     if not (result and result.final and kept):
         raise UserError(f"{ledger.store} has no final weights for {run.name}: `parity run surfaces` must finish first")
-    found = examine(run, kept.state, Engine(torch.device("cpu"), torch.float64))
+    found = examination_of(run, kept, Engine(torch.device("cpu"), torch.float64))
     claims = [claim for claim in CLAIMS if claim.surface == run.surface and variant(run) == "plain"]
     rectifiers = [rank for name, rank in found.diagnosis.ranks.items() if found.kinds[name] == "ReLU"]
     causes = {

@@ -48,8 +48,10 @@ class Cause(StrEnum):
 class Evidence:
     """What an examination of a run's weights and data knows, and its record doesn't."""
 
-    # As a record's summary. It stands in where the record has none that can be trusted.
+    # As a record's summary. It stands in unless the record has one from as large a probe, or from a usual one.
     summary: dict[str, float] = field(default_factory=dict)
+    # Whether that probe was the whole training set, whose mean gradient is exact.
+    is_exact: bool = False
     has_finite_gradients: bool = True
     # The largest share of the examples whose gradient misses one layer.
     vanished: float = 0.0
@@ -70,16 +72,21 @@ _NOTHING = Evidence()
 
 
 def summary_of(record: Record, evidence: Evidence = _NOTHING) -> dict[str, float]:
-    """Returns the record's summary, unless its probe was too small to trust. The evidence fills in what is missing."""
+    """Returns the record's summary, unless its probe was too small to trust or the evidence has a better one."""
     summary = record.result.summary
-    summary = summary if summary.get("probe_size", math.inf) >= _SMALLEST_PROBE else {}
-    if "gradient_signal" in summary or not evidence.summary:
+    recorded = summary.get("probe_size", math.inf)
+    summary = summary if recorded >= _SMALLEST_PROBE else {}
+    if not evidence.summary:
         return summary
     signal, size = evidence.summary["gradient_signal"], evidence.summary["probe_size"]
-    if size <= _USUAL_PROBE or signal <= 1:
-        return summary | evidence.summary
-    usual = {"gradient_signal": 1 + (signal - 1) * _USUAL_PROBE / size, "probe_size": _USUAL_PROBE}
-    return summary | evidence.summary | usual
+    if "gradient_signal" in summary and recorded >= min(size, _USUAL_PROBE):
+        return summary
+    # What a usual probe would be expected to show, so that the cause doesn't depend on how many were examined.
+    if evidence.is_exact and signal > 0:
+        signal = 1 + signal * _USUAL_PROBE / size
+    elif size > _USUAL_PROBE and signal > 1:
+        signal = 1 + (signal - 1) * _USUAL_PROBE / size
+    return evidence.summary | {"gradient_signal": signal}
 
 
 def cause_of(record: Record, evidence: Evidence = _NOTHING) -> Cause:

@@ -1,1 +1,1 @@
-"""Why one run did or didn't learn: its weights, their per-pattern diagnostics, and a page that explains them."""
+"""Explains why one run did or didn't learn, from each example's gradient at the run's weights."""

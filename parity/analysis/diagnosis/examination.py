@@ -1,7 +1,10 @@
-"""The numbers behind the page's tables and figures."""
+"""Computes the numbers behind the page's tables and figures."""
 
+import math
 import re
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -9,57 +12,60 @@ from numpy.polynomial import Polynomial
 from torch import Tensor
 
 from parity.analysis.criteria import CLEAR_SIGNAL
-from parity.core import chance
+from parity.analysis.diagnosis.sample import Sample, sample_of
+from parity.analysis.diagnosis.task_pictures import TaskPictures, pictures_of
+from parity.analysis.retraining import Recovered, restored
 from parity.core.run import Run
 from parity.diagnostics import Alignment, Diagnosis
 from parity.diagnostics.problem import Problem
 from parity.diagnostics.summary import summarised
-from parity.tasks.surfaces.data import training_grid
+from parity.tasks import batches
+from parity.tasks.losses import CrossEntropy, SquaredError
+from parity.tasks.source import Source
 from parity.training.engine import Engine
-from parity.training.instance import Instance, data_of, input_dtype
-from parity.training.stepper import StateDict
-from parity.training.tracing import module_work
+from parity.training.instance import fitted, input_dtype
+from parity.training.scoring import Score, Tally, batch_sizes
 
 FIT_DEGREE = 9
-# A parity run gets as many images as fit this many multiply-adds of one forward pass, within these bounds.
-_WORK, _FEWEST_IMAGES, _MOST_IMAGES = 3e11, 64, 2048
+# So many of the network's own outputs are tried as the constant, for a loss whose best one isn't known.
+_CONSTANTS_TRIED = 32
 
 
 @dataclass(frozen=True)
 class Examination:
+    """One run's weights, on one sample of examples. Its tensors are on the CPU."""
+
     run: Run
-    inputs: Tensor
-    targets: Tensor
-    outputs: Tensor
+    recovered: Recovered
+    source: Source
+    pictures: TaskPictures
+    sample: Sample
+    # None unless the model returns one tensor.
+    outputs: Tensor | None
+    score: Score
+    # The loss of the best constant output on these examples, if one was found.
+    chance_loss: float | None
     diagnosis: Diagnosis
-    # dead_units, opposed_patterns and gradient_signal, on these patterns.
+    # dead_units, opposed_patterns and gradient_signal, on these examples.
     summary: dict[str, float]
     # The parameters in use that are matrices or kernels, from the output back to the input as the paper lists them.
-    weights: dict[str, Alignment]
+    matrices: dict[str, Alignment]
     # The class of each module, by its name.
     kinds: dict[str, str]
 
     def label(self, name: str) -> str:
-        """A layer's or a weight's name, with the layer's class: in a stack, a name is only a number."""
-        layer = re.sub(r"(#\d+)?(\[\d+\])?$", "", name) if name not in self.weights else name.rpartition(".")[0]
+        """Returns a layer's or a weight's name with the layer's class, since in a stack a name is only a number."""
+        layer = re.sub(r"(#\d+)?(\[\d+\])?$", "", name) if name not in self.matrices else name.rpartition(".")[0]
         return f"{name} ({self.kinds[layer]})" if layer in self.kinds else name
 
     @property
-    def classifies(self) -> bool:
-        return self.run.task_spec.classifies
-
-    @property
-    def accuracy(self) -> float:
-        return float((self.outputs.argmax(1) == self.targets).double().mean())
-
-    @property
-    def rmse(self) -> float:
-        return float(self.diagnosis.loss.mean().sqrt())
+    def accuracy(self) -> float | None:
+        return self.score.means.get("accuracy")
 
     @property
     def unexplained(self) -> float:
-        """The squared error as a share of the surface's variance: 1 for the best constant, 0 for a perfect fit."""
-        return float(self.diagnosis.loss.mean() / self.targets.var(correction=0))
+        """The loss as a share of the best constant's. For a squared error, that is a share of the targets' variance."""
+        return self.score.loss / self.chance_loss if self.chance_loss else math.nan
 
     @property
     def agreement(self) -> float:
@@ -69,45 +75,88 @@ class Examination:
 
     @property
     def is_noise(self) -> bool:
-        """Never on a surface, whose patterns are its whole training set and so give the exact mean gradient."""
-        return self.classifies and 0 < self.summary["gradient_signal"] < CLEAR_SIGNAL
+        """Whether the mean gradient may be an accident of the sample, which that of a whole training set isn't."""
+        return not self.sample.is_whole and 0 < self.summary["gradient_signal"] < CLEAR_SIGNAL
 
     @property
     def vanished(self) -> dict[str, float]:
-        """For each of `weights`, the share of patterns that have an error but give it no gradient."""
-        return {name: float(self.diagnosis.vanished(each).double().mean()) for name, each in self.weights.items()}
+        """For each of `matrices`, the share of examples that have an error but give it no gradient."""
+        return {name: float(self.diagnosis.vanished(each).double().mean()) for name, each in self.matrices.items()}
 
 
-def examine(run: Run, state: StateDict, engine: Engine, images: int | None = None) -> Examination:
-    """On a surface's training grid, as in the paper, or on `images` parity images that the run has never met."""
-    data = data_of(run, engine.device)
-    if run.task_spec.classifies:
-        count = images or int(min(_MOST_IMAGES, max(_FEWEST_IMAGES, _WORK / max(module_work(run).multiply_adds, 1))))
-        inputs, targets = data.test(chance.TEST_IMAGES_PER_EVAL_IMAGE * run.eval_images, count)
-    else:
-        inputs, targets = training_grid(run.surface)
-    instance, size = Instance(run, engine.device), max(1, int(2**24 // module_work(run).activations))
-    with instance.active():
-        (module := instance.module).load_state_dict(state)
-        instance.move_to(engine)
-        module.eval()
-        inputs, targets = inputs.to("cpu", input_dtype(module)), targets.cpu()
-        diagnosis, summary = summarised(Problem.checked(module, inputs, targets, data.loss), in_full=True)
+def examination_of(run: Run, recovered: Recovered, engine: Engine, count: int | None = None) -> Examination:
+    """Examines a run's weights on `count` examples, or on as many as suit the network's size."""
+    source, pictures = Source(run, engine.device), pictures_of(run)
+    sample = sample_of(source, pictures, count)
+    # Weights that are about to overflow have gradients whose squares do. The gradients of a fitted training set cancel
+    # down to their last digits.
+    if recovered.moment == "last finite" or pictures.training_set:
+        # A user's model or loss may hold a float32 tensor that isn't converted with the weights.
+        with suppress(*[RuntimeError] if run.shipment else []):
+            return _examined(recovered, source, pictures, sample, replace(engine, dtype=torch.float64))
+    return _examined(recovered, source, pictures, sample, engine)
+
+
+def _examined(
+    recovered: Recovered, source: Source, pictures: TaskPictures, sample: Sample, engine: Engine
+) -> Examination:
+    instance, tally, answers = restored(source.run, recovered.weights, engine), Tally(source), []
+    dtype = input_dtype(instance.module)
+    batch = batches.each(Tensor.cpu, fitted((sample.inputs, sample.targets), dtype))
+    with source.active(), instance.active():
+        module, inputs, targets = batches.unpacking(instance.module, *batch)
+        diagnosis, summary = summarised(Problem.checked(module, inputs, targets, source.losses), in_full=True)
+        call = batches.caller(instance.module, inputs)
         with torch.no_grad():
-            outputs = torch.cat([module(part.to(engine.device, copy=True)).cpu() for part in inputs.split(size)])
+            for piece in batches.pieces(batch, batch_sizes(source)[0]):
+                given, wanted = batches.each(lambda part: part.to(engine.device, copy=True), piece)
+                answers.append(call(given))
+                tally.add(answers[-1], wanted)
+            outputs = torch.cat(answers) if all(map(_is_one_tensor, answers)) else None
+            level = _chance_loss(source, outputs, targets.to(engine.device))
     every = {name: each for name, each in reversed(diagnosis.parameters.items()) if name not in diagnosis.unused}
-    matrices = {name: each for name, each in every.items() if module.get_parameter(name).dim() > 1}
-    kinds = {name: type(layer).__name__ for name, layer in module.named_modules()}
-    return Examination(run, inputs, targets, outputs, diagnosis, summary, matrices or every, kinds)
+    return Examination(
+        run=source.run,
+        recovered=recovered,
+        source=source,
+        pictures=pictures,
+        sample=replace(sample, inputs=inputs, targets=targets),
+        outputs=outputs.cpu() if outputs is not None and len(outputs) == len(targets) else None,
+        score=tally.score(),
+        chance_loss=level if level is not None and 0 < level < math.inf else None,
+        diagnosis=diagnosis,
+        summary=summary,
+        matrices={name: each for name, each in every.items() if module.get_parameter(name).dim() > 1} or every,
+        kinds={name: type(layer).__name__ for name, layer in module.named_modules()},
+    )
+
+
+def _is_one_tensor(outputs: Any) -> bool:
+    return isinstance(outputs, Tensor) and outputs.ndim > 0 and outputs.is_floating_point()
+
+
+def _chance_loss(source: Source, outputs: Tensor | None, targets: Tensor) -> float | None:
+    """Returns the loss of the best constant output: exactly for a default loss, and otherwise the best of a few."""
+    if isinstance(source.known_loss, SquaredError):
+        return float(targets.double().var(0, correction=0).mean())
+    if isinstance(source.known_loss, CrossEntropy):
+        counts = targets[targets >= 0].unique(return_counts=True)[1].double()
+        return float(torch.special.entr(counts / counts.sum()).sum())
+    if outputs is None or len(outputs) != len(targets):
+        return None
+    # Not by descent, since a loss may have no floor outside the outputs that a model can give, as with log-softmax.
+    constants = [outputs.mean(0), *outputs[:_CONSTANTS_TRIED]]
+    losses = [float(source.losses(each.expand_as(outputs).clone(), targets.clone()).mean()) for each in constants]
+    return min(filter(math.isfinite, losses), default=None)
 
 
 @dataclass(frozen=True)
 class RankTrend:
-    """One layer's relative rank against the relative error (figures 13 to 19), for the patterns with both."""
+    """One layer's relative rank against the relative error (figures 13 to 19), for the examples that have both."""
 
     error: np.ndarray
     rank: np.ndarray
-    # Each rank that occurs, and the mean error of its patterns.
+    # Each rank that occurs, and the mean error of its examples.
     levels: np.ndarray
     mean_error: np.ndarray
     # Rank as a function of error. None if the errors are too few or too alike to fix its coefficients.
@@ -124,9 +173,3 @@ def rank_trend(diagnosis: Diagnosis, layer: str) -> RankTrend:
         polynomial, (_, fixed, *_) = Polynomial.fit(error, rank, FIT_DEGREE, full=True)
         fit = polynomial if fixed == FIT_DEGREE + 1 else None
     return RankTrend(error, rank, levels, np.bincount(level_of, error) / counts, fit)
-
-
-def spread(names: list[str], count: int) -> list[str]:
-    """At most `count` of them, evenly spaced, with the first and the last."""
-    places = np.linspace(0, len(names) - 1, min(count, len(names))).round()
-    return [names[int(place)] for place in places]
