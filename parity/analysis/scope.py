@@ -30,10 +30,11 @@ def records_in_scope(ledger: Ledger, sweep: Sweep | str | None, selection: Selec
         records = [known.get(run.id) or Record(run.id, run.name, run.settings, [sweep.name], Result()) for run in runs]
         ids = {run.id for run in runs}
         return records + [r for r in known.values() if r.link and r.link.parent_id in ids and r.run_id not in ids]
-    return _filtered(launched, selection.where)
+    return records_where(launched, selection.where)
 
 
-def _filtered(records: list[Record], where: Axes) -> list[Record]:
+def records_where(records: list[Record], where: Axes) -> list[Record]:
+    """Returns the records that have one of the given values for each setting in `where`."""
     if not (records and where):
         return records
     parts = [known_specs(record.settings) for record in records]

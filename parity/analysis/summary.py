@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, replace
 
 from parity.core.registry import task_name
-from parity.core.result import STATES, Objective, Result
+from parity.core.result import ACCURACY, STATES, Objective, Result
 from parity.store.ledger import Ledger, Record
 from parity.sweep.ranking import REPEATS, best, merit
 from parity.sweep.versions import codes, with_parent
@@ -28,13 +28,24 @@ def on_test(name: str) -> str:
     return f"test_{name.removeprefix('val_')}"
 
 
-def best_of(records: list[Record], count: int) -> list[Record]:
-    """Returns the best finished runs among these, which must share an objective, with the best first."""
+def final_scores(records: list[Record], goal: Objective) -> list[float]:
+    """Returns each run's last value of the objective, signed so that more is better. Every run must have finished."""
+    points = [record.result.curve[-1] for record in records]
+    # The usual objective is read directly, which is several times faster.
+    return [point.val_accuracy or 0 for point in points] if goal == ACCURACY else list(map(goal.merit, points))
+
+
+def best_of(records: list[Record], goal: Objective, count: int) -> list[Record]:
+    """Returns the best of these runs, with the best first. They must all have finished, and have this objective."""
 
     def rank(record: Record) -> tuple[float, float, str]:
         return merit(record), -record.result.curve[-1].val_loss, record.run_id
 
-    return heapq.nlargest(count, (record for record in records if record.result.final), key=rank)
+    # A run's merit is slow to work out and never above its final score, so that rules most runs out.
+    scores = final_scores(records, goal)
+    leaders = heapq.nlargest(count, range(len(records)), key=scores.__getitem__)
+    least = min((merit(records[place]) for place in leaders), default=0)
+    return heapq.nlargest(count, (one for one, score in zip(records, scores, strict=True) if score >= least), key=rank)
 
 
 def best_runs(records: list[Record], count: int) -> list[Record]:
@@ -44,9 +55,9 @@ def best_runs(records: list[Record], count: int) -> list[Record]:
     """
     groups = defaultdict(list)
     for record in records:
-        if record.result.final and not record.link:
+        if record.result.state == "finished" and not record.link:
             groups[task_name(record.settings), record.result.goal].append(record)
-    return [record for key in sorted(groups) for record in best_of(groups[key], count)]
+    return [record for (_, goal), group in sorted(groups.items()) for record in best_of(group, goal, count)]
 
 
 @dataclass(frozen=True)

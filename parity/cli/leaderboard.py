@@ -45,7 +45,8 @@ def summarise(title: str, records: list[Record], ledger: Ledger) -> None:
 
 
 def _best(label: str, goal: Objective, group: list[Record]) -> None:
-    runs = summary.best_of(group, _BEST)
+    finished = [run for run in group if run.result.state == "finished"]
+    runs = summary.best_of(finished, goal, _BEST)
     names, shared = _short_names(runs)
     scores = [goal.name, *([summary.on_test(goal.name)] if any(run.result.test for run in runs) else [])]
     rows = [
@@ -67,14 +68,15 @@ def _best(label: str, goal: Objective, group: list[Record]) -> None:
     if shared:
         say(f"Each has {' '.join(shared)}.")
     if runs and len(group) > len(runs):
-        worst = next((run for run in group if not run.result.final), None) or min(group, key=_final_merit)
+        worst = next((run for run in group if run.result.state == "diverged"), None) or _lowest(finished, goal)
         last = worst.result.final
         outcome = (score(goal.name, last.scores.get(goal.name)) or "not finite") if last else "diverged"
         say(f"The worst: {worst.run_id[:8]} ({outcome}), {worst.name}", indent=2)
 
 
-def _final_merit(record: Record) -> float:
-    return record.result.goal.merit(record.result.curve[-1])
+def _lowest(finished: list[Record], goal: Objective) -> Record:
+    scores = summary.final_scores(finished, goal)
+    return finished[scores.index(min(scores))]
 
 
 def _chance_level(runs: list[Record]) -> str:
