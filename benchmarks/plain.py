@@ -14,7 +14,7 @@ _STEPS_PER_DRAW = 64
 
 
 def library_optimizer(name: str, parameters: list[torch.Tensor], lr: float, **options: bool) -> torch.optim.Optimizer:
-    """The options are for torch's own optimizers."""
+    """Returns a library's version of a built-in optimizer. Only torch's own take the options."""
     if name == "ranger":
         from pytorch_optimizer import Ranger
 

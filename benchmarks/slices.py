@@ -12,7 +12,7 @@ SMALL_MULTIPLY_ADDS = 100_000
 
 
 def multiply_adds(run: Run) -> int:
-    """For one image, with direct convolution."""
+    """Returns the multiply-adds for one image, with direct convolution."""
     total, width = 0, 1
     for _ in range(run.conv_layers):
         total, width = total + 196 * run.kernel_size**2 * width * run.kernels, run.kernels
@@ -23,7 +23,7 @@ def multiply_adds(run: Run) -> int:
 
 
 def architectures(name: str, **settings: object) -> list[list[Run]]:
-    """The runs of each architecture in a slice, from the cheapest to the dearest."""
+    """Returns the runs of each architecture in a slice, from the cheapest to the dearest."""
     overrides = {setting: [value] for setting, value in settings.items()}
     if name in ("exp1", "exp3"):
         where = {"pretrained": [False]} if name == "exp1" else {"model": ["lstm"]}
@@ -38,7 +38,7 @@ def architectures(name: str, **settings: object) -> list[list[Run]]:
 
 
 def draw(name: str, count: int, seed: int, **settings: object) -> list[list[Run]]:
-    """Architectures at random, one from each of `count` equal bands, so that few still span the slice."""
+    """Draws one architecture at random from each of `count` equal bands, so that a few still span the slice."""
     packs, chance = architectures(name, **settings), random.Random(seed)
     count = min(count, len(packs))
     return [

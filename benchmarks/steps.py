@@ -28,7 +28,7 @@ DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
 
 def seconds_per_step(*sides: Callable[[int], object]) -> list[float]:
-    """Each side's best of three timings, taken in turns. Slow steps are timed once."""
+    """Returns each side's best of three timings, taken in turns. Slow steps are timed once."""
     clock = time.perf_counter if DEVICE == "cuda" else time.thread_time
 
     def timed(steps: Callable[[int], object], count: int) -> float:
@@ -52,7 +52,7 @@ def packs(group: str, count: int, seed: int) -> list[list[Run]]:
 
 
 def compare(pack: list[Run], group: str, engine: Engine) -> tuple[float, float, str]:
-    """Seconds per run and step, plain and ours, with the optimizers in equal shares."""
+    """Returns the seconds per run and step, plain and ours, with the optimizers in equal shares."""
     names = list(dict.fromkeys(run.optimizer for run in pack))
     if not importlib.util.find_spec("pytorch_optimizer"):
         names = [name for name in names if name != "ranger"]

@@ -72,7 +72,7 @@ def slightly_aligned(cosines: Tensor) -> Tensor:
 
 
 def from_edge(found: Examination) -> Tensor:
-    """Each point's distance from the nearer edge, along x and along y."""
+    """Returns each point's distance from the nearer edge, along x and along y."""
     return torch.minimum(found.sample.inputs + 0.95, 1 - found.sample.inputs)
 
 
@@ -96,7 +96,7 @@ def rank_correlation(found: Examination, layer: str) -> float:
 
 
 def fitted_rise(found: Examination, layer: str) -> float:
-    """The fit of degree 9 at the largest error, less the fit at the smallest."""
+    """Returns the fit of degree 9 at the largest error, less the fit at the smallest."""
     fit = rank_trend(found.diagnosis, layer).fit
     return fit(fit.domain[1]) - fit(fit.domain[0]) if fit else np.nan
 
@@ -110,13 +110,13 @@ def rise(surface: str, text: str, layer: str, sign: int) -> Claim:
 CLAIMS = [
     Claim(HAT, "The error is larger at the edges (figure 8)", "RMSE within 0.1 of an edge over that of the rest",
           edge_over_centre, lambda v: v > 1),
-    Claim(HAT, "The worst pattern is in a corner (table 1)", "Its distance from a corner, which must be under 0.1",
+    Claim(HAT, "The worst example is in a corner (table 1)", "Its distance from a corner, which must be under 0.1",
           lambda f: worst(f, from_edge(f))[0].norm(), lambda v: v < 0.1),
     Claim(HAT, "It opposes the mean at the output (table 1)", "Its cosine at X1",
           lambda f: worst(f, f.diagnosis.activations["fc3"].cosine)[0], lambda v: v < 0),
     Claim(HAT, "Its ratio falls from 186 at X3 to 0.01 at X4 (table 1)", "X4 over X3, which must be under 0.01",
           dip_at_x4, lambda v: v < 0.01),
-    Claim(HAT, "The best pattern follows the mean at the output (table 2)", "Its cosine at X1",
+    Claim(HAT, "The best example follows the mean at the output (table 2)", "Its cosine at X1",
           lambda f: best(f, f.diagnosis.activations["fc3"].cosine)[0], lambda v: v > 0),
     Claim(HAT, "Its ratio there is still large: 36 (table 2)", "Its ratio at X1, which must be over 1",
           lambda f: best(f, f.diagnosis.activations["fc3"].ratio)[0], lambda v: v > 1),
@@ -189,7 +189,7 @@ def outcome(run: Run, ledger: Ledger) -> Outcome:
         "Dead units": found.summary["dead_units"],
         "Mean ReLU rank": float(torch.stack(rectifiers).mean()),
         "Vanished gradients": max(found.vanished.values()),
-        "Opposed patterns": found.summary["opposed_patterns"],
+        "Opposed examples": found.summary["opposed_patterns"],
         "Worst over best ratio, without the error": float(
             worst_over_best(found, found.diagnosis.ratio_without_error())
         ),
@@ -205,7 +205,7 @@ def claim_verdict(held: list[bool]) -> str:
 
 
 def remedy_verdict(with_it: list[float], without: list[float]) -> str:
-    """The geometric mean of the errors' ratios, paired by seed, and Student's 95% interval."""
+    """Returns the geometric mean of the errors' ratios, paired by seed, and Student's 95% interval."""
     logs = np.log(with_it) - np.log(without)
     low, high = np.exp(stats.ttest_1samp(logs, 0).confidence_interval())
     word = "**helped**" if high < 1 else "hurt" if low > 1 else "unclear"

@@ -7,15 +7,10 @@ import typer
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, PercentFormatter
+from pandas import DataFrame
 from paper_findings import wide
 
 import parity
-from parity.cli.options import DEFAULT_STORE, StoreAt
-from parity.core.result import Point
-from parity.core.run import Run
-from parity.errors import UserError
-from parity.store.ledger import Ledger
-from parity.store.store import Store
 
 BLUE, ORANGE, GREEN, PINK, GREY = "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#777777"
 # How each line differs from the recipe.
@@ -29,27 +24,33 @@ VARIANTS: list[tuple[str, str, dict[str, Any]]] = [
 ]
 
 
-def curve(ledger: Ledger, run: Run) -> list[Point]:
-    if not ledger.is_done(run):
-        raise UserError(f"{ledger.store} lacks {run.name}: finish `solve` and studies/paper_findings.py first")
-    return ledger.records[run.id].result.curve
+def finished_curves(results: parity.Results) -> dict[str, DataFrame]:
+    runs = results.runs()
+    finished = set(runs.run_id[runs.state == "finished"])
+    return {run_id: points for run_id, points in results.curves().groupby("run_id") if run_id in finished}
 
 
-def draw(axes: Axes, points: list[Point], measure: str, **style: Any) -> None:
-    axes.plot([point.images for point in points], [getattr(point, measure) for point in points], **style)
+def curve(curves: dict[str, DataFrame], run: Any) -> DataFrame:
+    if run.id not in curves:
+        raise SystemExit(f"The store lacks {run.name}: finish `solve` and studies/paper_findings.py first")
+    return curves[run.id]
+
+
+def draw(axes: Axes, points: DataFrame, measure: str, **style: Any) -> None:
+    axes.plot(points.images, points[measure], **style)
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     axes.set_xlabel("Training images")
     axes.spines[["top", "right"]].set_visible(False)
 
 
-def solve_figure(ledger: Ledger) -> Figure:
+def solve_figure(curves: dict[str, DataFrame]) -> Figure:
     figure, lines = Figure((8.5, 3.2), layout="constrained"), {}
     panels = figure.subplots(1, 2, sharey=True)
     for axes, pre_attention in zip(panels, (False, True), strict=True):
         for label, colour, change in VARIANTS:
             where = {name: [value] for name, value in (change | {"pre_attention": pre_attention}).items()}
             for run in parity.protocol.solve.runs(where=where):
-                draw(axes, curve(ledger, run), "val_accuracy", color=colour, linewidth=1, marker=".", markersize=3)
+                draw(axes, curve(curves, run), "val_accuracy", color=colour, linewidth=1, marker=".", markersize=3)
                 lines[label] = axes.lines[-1]
         axes.set(title="With pre-attention" if pre_attention else "The paper's images", xlim=(0, None))
     panels[0].set_ylabel("Validation accuracy")
@@ -59,12 +60,12 @@ def solve_figure(ledger: Ledger) -> Figure:
     return figure
 
 
-def memorising_figure(ledger: Ledger) -> Figure:
+def memorising_figure(curves: dict[str, DataFrame]) -> Figure:
     figure = Figure((8.5, 3), layout="constrained")
     loss, accuracy = figure.subplots(1, 2)
     for run in parity.Sweep("wide", wide).runs():
         name, colour = ("unlimited", BLUE) if run.train_set == "unlimited" else (f"{run.train_set:,} images", ORANGE)
-        points = curve(ledger, run)
+        points = curve(curves, run)
         draw(loss, points, "train_loss", color=colour, label=f"{name}, training")
         draw(loss, points, "val_loss", color=colour, linestyle="--", label=f"{name}, validation")
         draw(accuracy, points, "val_accuracy", color=colour, linestyle="--")
@@ -75,12 +76,9 @@ def memorising_figure(ledger: Ledger) -> Figure:
     return figure
 
 
-def main(store: StoreAt = DEFAULT_STORE, folder: Path = Path(__file__).parents[1] / "docs" / "images") -> None:
-    try:
-        ledger = Ledger.view(Store(store))
-        figures = {"solve": solve_figure(ledger), "memorising": memorising_figure(ledger)}
-    except UserError as error:
-        raise SystemExit(str(error)) from None
+def main(store: str | None = None, folder: Path = Path(__file__).parents[1] / "docs" / "images") -> None:
+    curves = finished_curves(parity.load(store))
+    figures = {"solve": solve_figure(curves), "memorising": memorising_figure(curves)}
     folder.mkdir(parents=True, exist_ok=True)
     for name, figure in figures.items():
         figure.savefig(folder / f"{name}.png", dpi=100)

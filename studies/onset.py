@@ -1,25 +1,29 @@
-"""What the per-pattern diagnostics show before and after learning starts, for the recipe and its twin with He."""
+"""What the per-example diagnostics show before and after learning starts, for the recipe and its twin with He."""
 
+import itertools
 from collections.abc import Iterator
+from typing import Any
 
-import torch
-from stages import accuracy, recipe_with, stages
+import typer
+from stages import accuracy, stage, train_stages
+from torch import nn
 
 import parity
-from parity.core.run import Run
-from parity.diagnostics import summarise
-from parity.tasks.parity_images.data import ParityImages
-from parity.training.allocator import keep_freed_memory
+
+STARTS = ["sparse", "he"]
+STOPS = [0, 3_200, 6_400, 9_600, 12_800, 38_400]
 
 
-def rows(run: Run, stops: list[int], probe: int) -> Iterator[dict[str, str]]:
-    data = ParityImages(run, torch.device("cpu"))
-    images, labels = data.validation(0, probe)
-    for seen, network in zip(stops, stages(run, stops), strict=True):
-        diagnosis = parity.diagnose(network, images, labels, data.loss, activations=False, chunk_size=64)
-        summary = summarise(network, images, labels, data.loss)
+def rows(store: str | None, stops: list[int], **settings: Any) -> Iterator[dict[str, str]]:
+    results = train_stages("onset", store, stops, init=STARTS, **settings)
+    loss = nn.CrossEntropyLoss(reduction="none")
+    for init, seen in itertools.product(STARTS, stops):
+        run_id = stage(results, seen, init=init)
+        network, (images, labels) = results.model(run_id, retrain=True), results.examples(run_id, "validation")
+        diagnosis = parity.diagnose(network, images, labels, loss, activations=False, chunk_size=64)
+        summary = parity.diagnostics.summarise(network, images, labels, loss)
         yield {
-            "init": run.init,
+            "init": init,
             "images": f"{seen:,}",
             "accuracy": f"{accuracy(network, images, labels):.1%}",
             "first ReLU rank": f"{diagnosis.ranks['1'].mean():.2%}",
@@ -31,10 +35,12 @@ def rows(run: Run, stops: list[int], probe: int) -> Iterator[dict[str, str]]:
         }
 
 
+def main(store: str | None = None) -> None:
+    for number, row in enumerate(rows(store, STOPS, eval_images=1_024)):
+        if not number:
+            print(*row, sep=" | ")
+        print(*row.values(), sep=" | ", flush=True)
+
+
 if __name__ == "__main__":
-    keep_freed_memory()
-    for run in recipe_with(init=["sparse", "he"]):
-        for number, row in enumerate(rows(run, [0, 3_200, 6_400, 9_600, 12_800, 38_400], 1_024)):
-            if not number:
-                print(*row, sep=" | ")
-            print(*row.values(), sep=" | ", flush=True)
+    typer.run(main)

@@ -5,23 +5,34 @@ right. With one withheld patch, that network scores 33%. A table that ignores th
 83% with one and 50% with more, and the rule always scores 100%.
 """
 
-import torch
-from stages import accuracy, recipe_with, stages
+from collections.abc import Iterator
+from typing import Any
 
-from parity.core.run import Run
-from parity.tasks.parity_images.data import ParityImages
-from parity.training.allocator import keep_freed_memory
+import typer
+from stages import accuracy, stage, train_stages
+
+import parity
+from parity.tasks.parity_images import with_unseen_patches
 
 
-def by_unseen_patches(run: Run, count: int) -> list[float]:
-    [network] = stages(run, [run.train_images])
-    data = ParityImages(run, torch.device("cpu"))
-    return [accuracy(network, *data.test(0, count, unseen)) for unseen in range(4)]
+def rows(store: str | None, count: int, **settings: Any) -> Iterator[tuple[float, int, list[float]]]:
+    """Yields each run's withheld share, its seed, and its accuracy on `count` images with 0 to 3 unseen patches."""
+    runs = parity.Sweep("rule_or_table", parity.protocol.recipe.set(**settings)).runs()
+    budget = runs[0].train_images
+    results = train_stages("rule_or_table", store, [budget], **settings)
+    for run in runs:
+        run_id = stage(results, budget, withheld_patches=run.withheld_patches, seed=run.seed)
+        network = results.model(run_id, retrain=True)
+        scores = [accuracy(network, *with_unseen_patches(run, count, unseen)) for unseen in range(4)]
+        yield run.withheld_patches, run.seed, scores
+
+
+def main(store: str | None = None) -> None:
+    found = list(rows(store, 2_000, withheld_patches=[0.1, 0.5], seed=range(2)))
+    print("withheld  seed" + "".join(f"{unseen:>3} unseen" for unseen in range(4)))
+    for share, seed, scores in found:
+        print(f"{share:8.0%}{seed:6}" + "".join(f"{score:10.1%}" for score in scores))
 
 
 if __name__ == "__main__":
-    keep_freed_memory()
-    print("withheld  seed" + "".join(f"{unseen:>3} unseen" for unseen in range(4)))
-    for run in recipe_with(withheld_patches=[0.1, 0.5], seed=range(2)):
-        scores = "".join(f"{score:10.1%}" for score in by_unseen_patches(run, 2_000))
-        print(f"{run.withheld_patches:8.0%}{run.seed:6}{scores}", flush=True)
+    typer.run(main)

@@ -1,11 +1,14 @@
 """What only a real GPU can show. Needs torch and pytest, and neither Ray, MLflow nor Optuna."""
 
+import io
 import itertools
 from dataclasses import replace
 
 import pytest
 import torch
+from torch import nn
 
+import parity
 from parity import protocol
 from parity.sweep.declaration import Sweep
 from parity.tasks.parity_images.data import ParityImages
@@ -24,7 +27,9 @@ def engine():
     return Engine.on("cuda")
 
 
-@pytest.mark.parametrize("changes", [{}, {"pre_attention": True, "train_set": 1000}])
+@pytest.mark.parametrize(
+    "changes", [{}, {"pre_attention": True, "train_set": 1000}, {"patches": 5, "image_size": 20, "label_noise": 0.1}]
+)
 def test_images_are_the_same_as_on_a_cpu(changes):
     here, there = (
         ParityImages(one_run(**changes), torch.device(device)).train(777, 5000) for device in ("cpu", "cuda")
@@ -93,6 +98,36 @@ def test_other_families_train(model, engine):
         pytest.importorskip("timm")
     [result] = train_all(tiny_runs(model=model, lr=1e-6), engine).values()
     assert result.state == "finished", result.traceback
+
+
+@pytest.mark.parametrize(("model", "method"), [("cnn", "fused"), ("pooled_cnn", "plain")])
+def test_a_users_tensors_train_as_on_a_cpu(model, method, engine, registries):
+    @parity.task
+    def noise(run):
+        inputs, labels = torch.randn(96, 3, 6, 9, generator=torch.Generator().manual_seed(0)), torch.arange(96) % 10
+        return parity.Data((inputs[:64], labels[:64]), (inputs[64:80], labels[64:80]), (inputs[80:], labels[80:]))
+
+    [run] = runs(task=noise, model=model, batch_size=8, train_images=160, evals=2)
+    exact = {"dtype": torch.float64, "compute": torch.float64}
+    here, there = (train_all([run], replace(each, **exact))[run.id] for each in (Engine.on("cpu"), engine))
+    assert there.state == "finished", there.traceback
+    assert there.environment["method"].startswith(method)
+    torch.testing.assert_close(values(there), values(here), atol=1e-6, rtol=0)
+
+
+def test_a_users_model_resumes_with_its_buffers_and_its_random_stream(engine, registries):
+    @parity.model
+    def noisy(run):
+        return nn.Sequential(nn.Flatten(), nn.Linear(196, 8), nn.BatchNorm1d(8), nn.Dropout(), nn.Linear(8, 2))
+
+    pack, saved = tiny_runs(model=noisy, precision="float32"), io.BytesIO()
+    whole = Pack(pack, engine)
+    whole.advance(5)
+    torch.save(whole.snapshot(0), saved)
+    expected, resumed = whole.steps(5), Pack(pack, engine)
+    resumed.restore(0, torch.load(io.BytesIO(saved.getvalue()), map_location="cpu", weights_only=True))
+    torch.testing.assert_close(resumed.steps(5), expected)
+    torch.testing.assert_close(resumed.stepper.weights(0).state_dict, whole.stepper.weights(0).state_dict)
 
 
 def test_a_pack_that_outgrows_the_card_splits(engine):

@@ -7,35 +7,50 @@ from pathlib import Path
 
 import pytest
 import torch
+import torch.nn.functional as F
 
+import parity
 from parity import protocol
 from parity.core.result import Point, Result
 from parity.core.run import without
-from parity.errors import UserError
 from parity.store.ledger import Ledger
 from parity.store.store import Store
 from parity.sweep.script import load_script
-from parity.tasks.parity_images.data import ParityImages
 from parity.training.engine import Engine
+from parity.training.instance import initial_module
 from parity.training.trainer import train_all
 from tests.support import one_run
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 SMALL = {"kernels": 16, "pointwise_kernels": 4, "train_images": 256, "eval_images": 64}
 
 
 @pytest.fixture(autouse=True)
-def studies_on_the_path(monkeypatch):
+def studies_on_the_path(monkeypatch, registries):
     monkeypatch.setattr(sys, "path", [str(ROOT / "studies"), *sys.path])
+    yield
+    # It declares an optimizer, which is forgotten after each test.
+    for name in ("stages", "onset", "rule_or_table"):
+        sys.modules.pop(name, None)
 
 
 def study_runs(name):
     return load_script(ROOT / "studies" / f"{name}.py").runs()
 
 
-def small_recipe(**settings):
-    [run] = importlib.import_module("stages").recipe_with(**SMALL | settings)
-    return run
+@pytest.fixture
+def store(tmp_path, monkeypatch):
+    """Gives a store, and makes `Sweep.run` train in this process, which saves starting Ray."""
+
+    def run(sweep, store):
+        ledger, runs = Ledger(Store(store)), sweep.runs()
+        ledger.enrol(sweep.name, runs)
+        for run_id, result in train_all(runs, Engine(torch.device("cpu")), ledger.store).items():
+            ledger.report(run_id, result)
+        return parity.Results(ledger, [ledger.records[run.id] for run in runs])
+
+    monkeypatch.setattr(parity.Sweep, "run", run)
+    return str(tmp_path)
 
 
 def test_each_variant_has_five_seeds_with_and_without_pre_attention():
@@ -83,38 +98,47 @@ def test_fixed_sets_change_only_the_recipes_images():
     assert all(recipe.items() <= run.settings.items() for run in study_runs("fixed_set"))
 
 
-def test_stages_are_the_network_that_the_trainer_has():
-    stages, run = importlib.import_module("stages"), small_recipe(evals=2)
-    data = ParityImages(run, torch.device("cpu"))
-    images, labels = data.validation(0, run.eval_images)
-    [result] = train_all([run], Engine(torch.device("cpu"))).values()
-    for point, network in zip(result.curve, stages.stages(run, [128, 256]), strict=True):
-        assert data.loss(network(images), labels).mean().item() == pytest.approx(point.val_loss, rel=1e-5)
+def test_stages_are_the_network_that_a_longer_run_passes_through(store):
+    stages = importlib.import_module("stages")
+    [run] = parity.Sweep("whole", protocol.recipe.set(**SMALL, evals=2)).runs()
+    [whole], results = (
+        train_all([run], Engine(torch.device("cpu"))).values(),
+        stages.train_stages("s", store, [0, 128, 256], **SMALL),
+    )
+    start = results.model(stages.stage(results, 0), retrain=True)
+    torch.testing.assert_close(start.state_dict(), initial_module(run).state_dict(), rtol=0, atol=0)
+    for point in whole.curve:
+        run_id = stages.stage(results, point.images)
+        network, (images, labels) = results.model(run_id, retrain=True), results.examples(run_id)
+        assert F.cross_entropy(network(images), labels).item() == pytest.approx(point.val_loss, rel=1e-5)
         assert stages.accuracy(network, images, labels) == point.val_accuracy
 
 
-def test_a_network_that_has_the_rule_scores_100_percent_on_withheld_patches(monkeypatch):
-    study = importlib.import_module("rule_or_table")
-    rule = one_run(model="handcrafted")
-    network = next(study.stages(rule, [0]))
-    monkeypatch.setattr(study, "stages", lambda run, stops: [network])
-    assert study.by_unseen_patches(small_recipe(withheld_patches=0.5, encoding="handcrafted"), 64) == [1.0] * 4
+def test_a_network_that_has_the_rule_scores_100_percent_on_withheld_patches(store, monkeypatch):
+    monkeypatch.setattr(parity.Results, "model", lambda *_, **__: initial_module(one_run(model="handcrafted")))
+    found = importlib.import_module("rule_or_table").rows(
+        store, 64, **SMALL, withheld_patches=0.5, encoding="handcrafted"
+    )
+    assert list(found) == [(0.5, 0, [1.0] * 4)]
 
 
-def test_the_diagnostics_tell_a_sparse_start_from_a_dense_one():
-    rows = importlib.import_module("onset").rows
-    [sparse], [dense] = (rows(small_recipe(init=init), [0], 64) for init in ("sparse", "he"))
+def test_the_diagnostics_tell_a_sparse_start_from_a_dense_one(store):
+    sparse, dense = importlib.import_module("onset").rows(store, [0], **SMALL)
     assert 0 < 100 * float(sparse["first ReLU rank"][:-1]) < float(dense["first ReLU rank"][:-1])
 
 
 def test_figures_draw_every_run_and_refuse_an_unfinished_store(tmp_path):
     figures, ledger = importlib.import_module("figures"), Ledger(Store(str(tmp_path)))
-    with pytest.raises(UserError, match="finish `solve`"):
-        figures.solve_figure(ledger)
     runs = protocol.solve.runs() + study_runs("paper_findings")
     ledger.enrol("test", runs)
+
+    def curves():
+        return figures.finished_curves(parity.Results(ledger, list(ledger.records.values())))
+
+    with pytest.raises(SystemExit, match="finish `solve`"):
+        figures.solve_figure(curves())
     for number, run in enumerate(runs):
         ledger.report(run.id, Result("finished", [Point(100, 0.7, 0.7, number / 100, 0.0)]))
-    drawn = [line.get_ydata()[0] for axes in figures.solve_figure(ledger).axes for line in axes.lines]
+    drawn = [line.get_ydata()[0] for axes in figures.solve_figure(curves()).axes for line in axes.lines]
     assert sorted(drawn) == [number / 100 for number in range(60)]
-    assert [len(axes.lines) for axes in figures.memorising_figure(ledger).axes] == [4, 2]
+    assert [len(axes.lines) for axes in figures.memorising_figure(curves()).axes] == [4, 2]
