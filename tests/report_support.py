@@ -1,6 +1,10 @@
-"""Ledgers with known answers."""
+"""Ledgers with known answers, and a reader of the report's page."""
 
+import base64
+import csv
+import io
 from dataclasses import replace
+from html.parser import HTMLParser
 
 from parity.core import chance
 from parity.core.result import Point, Result, Test
@@ -42,3 +46,22 @@ def ledger_of(folder, records):
     ledger.records = {found.run_id: found for found in records}
     assert len(ledger.records) == len(records)
     return ledger
+
+
+class Page(HTMLParser):
+    def __init__(self, path):
+        super().__init__()
+        self.tags, self.text = [], ""
+        self.feed(path.read_text())
+        self.text = " ".join(self.text.split())
+        links = [attributes for tag, attributes in self.tags if tag == "a"]
+        self.files = {a["download"]: base64.b64decode(a["href"].partition(",")[2]).decode() for a in links}
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append((tag, dict(attributes)))
+
+    def handle_data(self, data):
+        self.text += data
+
+    def rows(self, name):
+        return list(csv.DictReader(io.StringIO(self.files[f"{name}.csv"])))

@@ -96,7 +96,7 @@ def test_sizes_are_those_of_built_in_networks():
 )
 def test_symptoms(settings, loss, summary, cause):
     found = record(**settings)
-    last = found.result.curve[-1]._replace(train_loss=loss, val_loss=loss)
+    last = found.result.curve[-1]._replace(train_loss=loss, val_loss=max(loss, 0.69))
     assert cause_of(changed(found, summary=summary, curve=[last])) is cause
 
 

@@ -87,6 +87,24 @@ def test_controls_alone_are_no_evidence(judge):
     assert verdicts(tallies) == {Group.GRID: NO_EVIDENCE, Group.USERS: NOT_JUDGED}
 
 
+@pytest.mark.parametrize("setting", [{"patches": 2}, {"image_size": 20}, {"label_noise": 0.1}])
+def test_other_kinds_of_images_enter_no_verdict(tmp_path, setting):
+    records = [users(record(1, pre_attention=side), **setting) for side in (False, True)]
+    sections = PaperSections(Evidence(ledger_of(tmp_path, records), []))
+    assert {(each.group, each.verdict) for each in sections.verdicts()} == {(Group.GRID, NO_EVIDENCE)}
+    assert [row[0] for row in tables.other_runs(sections.tallies).rows] == [
+        Group.VARIANT,
+        f"{Group.VARIANT}, with pre-attention",
+    ]
+
+
+def test_a_users_model_and_task_are_a_users_whatever_their_names(judge):
+    model, task = users(record(1), model_code="abc"), users(record(1, lr=0.2), task="parity", task_code="abc")
+    tallies = judge(model, task)
+    assert verdicts(tallies) == {Group.GRID: NO_EVIDENCE, Group.USERS: NOT_JUDGED}
+    assert tallies[Group.USERS].learners == [model]
+
+
 def test_one_true_winner_refutes_for_its_own_group_only(judge):
     winner = record(0.999, head="max")
     tallies = judge(winner, record(head="sum"), record(0.98), record(train_images=1280), record(seed=1))
@@ -118,6 +136,12 @@ def test_solving_takes_the_threshold_on_enough_test_images():
         ({"train_images": 2_000_000}, Group.EXTENDED),
         ({"seed": 1, "link": TRIAL}, Group.ADDITIONS),
         ({"lr": 0.003}, Group.ADDITIONS),
+        ({"weight_decay": 0.1}, Group.ADDITIONS),
+        ({"schedule": "cosine"}, Group.ADDITIONS),
+        ({"warmup": 10}, Group.ADDITIONS),
+        ({"clip": 1}, Group.ADDITIONS),
+        ({"optimizer": "adamw"}, Group.ADDITIONS),
+        ({"weight_decay": 0, "clip": 0}, Group.GRID),
         ({"kernels": 128}, Group.ADDITIONS),
         ({"train_set": 100_000}, Group.ADDITIONS),
         ({"model": "handcrafted", "init": "he"}, Group.ADDITIONS),

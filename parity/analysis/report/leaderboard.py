@@ -97,7 +97,7 @@ class Leaderboard:
         on_validation = [[score for score in each.scores if score is not None] for each in listed]
         for score, samples in {objective: on_validation, **({twin: on_test[twin]} if twin in tested else {})}.items():
             columns[score] = score_format(score), list(map(_mean, samples))
-            columns[f"{score} sd"] = score_format(score), list(map(_deviation, samples))
+            columns[f"{score.partition('_')[0]} sd"] = score_format(score), list(map(_deviation, samples))
         columns |= {score: (score_format(score), list(map(_mean, on_test[score]))) for score in others}
         columns["seeds"] = COUNT, list(map(len, on_validation))
         if tested and list(map(len, tests)) != columns["seeds"][1]:

@@ -12,9 +12,8 @@ def clustered_interval(
 ) -> tuple[float, float] | None:
     """Returns the interval for the mean of `differences`, none of which lies further than `bound` from zero.
 
-    Each factor names every difference's cluster.
-    A factor with one cluster adds nothing, so the interval then holds for that cluster alone. With no
-    factor that has two, there is no interval.
+    Each factor names every difference's cluster. A factor with one cluster adds nothing, so the interval then holds
+    for that cluster alone. With no factor that has two, there is no interval.
     """
     clusterings = [clusters for names in factors if len(clusters := _clusters(differences, names)) > 1]
     if not clusterings:
