@@ -1,8 +1,4 @@
-"""Gets a run's weights: those that the store kept, or else by training it again. Nothing is written to the store.
-
-found = kept(run, result, store) or retrained(run, result, engine)
-module = restored(run, found.weights, engine).module
-"""
+"""Gets a run's weights: those that the store kept, or else by training it again. Nothing is written to the store."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -34,7 +30,6 @@ SAME_CURVE = 1e-3
 # Below this many multiply-adds a step, more threads save nothing, and one gives the digits that a worker got.
 _LEAST_FOR_THREADS = 1e9
 _QUICK_STEP_SECONDS = 1e-3
-Moment = Literal["final", "best", "checkpoint", "last finite"]
 
 
 @dataclass(frozen=True)
@@ -44,7 +39,7 @@ class Recovered:
     weights: Weights
     # How many examples they were trained on.
     images: int
-    moment: Moment
+    moment: Literal["final", "best", "checkpoint", "last finite"]
     # What training again gave, if they weren't kept.
     again: Result | None = None
 
@@ -74,31 +69,25 @@ def seconds_to_retrain(run: Run, result: Result, engine: Engine) -> float:
     step = forecast.local_device().seconds(run) / run.steps
     # Quick steps are bound by calls, which a pack shares and a lone run doesn't, so a few of them are timed.
     if step <= _QUICK_STEP_SECONDS:
-        with _threads_for(run):
+        with threads_for(run):
             pack = Pack([run], engine)
             step = max(step, measure.seconds(lambda: pack.steps(32), engine.device) / 32)
     return step * steps_needed(run, result)
 
 
-def retrained(
-    run: Run, result: Result, engine: Engine, progress: Callable[[int], None] | None = None, *, tested: bool = False
-) -> Recovered:
+def retrained(run: Run, result: Result, engine: Engine, progress: Callable[[int], None] | None = None) -> Recovered:
     """Trains a run again, and returns its final weights, or the last ones whose loss was finite.
 
-    Args:
-        progress: Is told the number of steps taken so far.
-        tested: If the run has a test, return the weights that took it, which are those that a store would keep.
+    `progress` is told the number of steps taken so far.
     """
-    best = result.test.images // run.batch_size if tested and result.test else None
-    wanted = best or _last_sound_step(run, result)
-    with _threads_for(run):
+    wanted = _last_sound_step(run, result)
+    with threads_for(run):
         weights, again = _train(run, engine, wanted, steps_needed(run, result), progress)
         # Other rounding can bring a divergence forward. This process repeats itself, so a second pass is enough.
-        if _last_sound_step(run, again) < wanted and not (best and len(again.curve) == len(result.curve)):
+        if _last_sound_step(run, again) < wanted:
             wanted = _last_sound_step(run, again)
             weights, _ = _train(run, engine, wanted, wanted, progress)
-    moment: Moment = "best" if wanted == best else "final" if wanted == run.steps else "last finite"
-    return Recovered(weights, wanted * run.batch_size, moment, again)
+    return Recovered(weights, wanted * run.batch_size, "final" if wanted == run.steps else "last finite", again)
 
 
 def restored(run: Run, weights: Weights, engine: Engine) -> Instance:
@@ -143,7 +132,8 @@ def _train(
 
 
 @contextmanager
-def _threads_for(run: Run) -> Iterator[None]:
+def threads_for(run: Run) -> Iterator[None]:
+    """Returns a context in which torch uses one thread, as a worker does, unless the run is large."""
     before = torch.get_num_threads()
     if run.batch_size * work_of(run).multiply_adds < _LEAST_FOR_THREADS:
         torch.set_num_threads(1)

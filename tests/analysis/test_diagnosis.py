@@ -437,16 +437,6 @@ def test_a_regression_with_dicts_and_its_own_loss_and_metric(bench, own):
     assert "input[a]" in page and "beat chance" not in page and "hasn't come to rest" in page
 
 
-def test_training_again_can_stop_at_the_weights_that_were_tested(bench):
-    run = one_run(**TINY, always_test=True)
-    result = Result("finished", test=Score(256, 5, 10))
-    pack = Pack([run], ENGINE)
-    pack.advance(8)
-    found = retraining.retrained(run, result, ENGINE, tested=True)
-    assert (found.moment, found.images) == ("best", 256)
-    torch.testing.assert_close(found.weights.state_dict, pack.stepper.weights(0).state_dict)
-
-
 @pytest.mark.parametrize(
     ("losses", "level", "cause"),
     [

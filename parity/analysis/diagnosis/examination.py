@@ -145,9 +145,10 @@ def _chance_loss(source: Source, outputs: Tensor | None, targets: Tensor) -> flo
     if outputs is None or len(outputs) != len(targets):
         return None
     # Not by descent, since a loss may have no floor outside the outputs that a model can give, as with log-softmax.
-    constants = [outputs.mean(0), *outputs[:_CONSTANTS_TRIED]]
+    constants = [torch.zeros_like(outputs[0]), outputs.mean(0), *outputs[:_CONSTANTS_TRIED]]
     losses = [float(source.losses(each.expand_as(outputs).clone(), targets.clone()).mean()) for each in constants]
-    return min(filter(math.isfinite, losses), default=None)
+    # Zeros stand in for an untrained network's outputs, unless they are impossibly good, as log-probabilities are.
+    return min(filter(math.isfinite, losses if losses[0] > 0 else losses[1:]), default=None)
 
 
 @dataclass(frozen=True)

@@ -105,6 +105,9 @@ def _objective(result: Result) -> str:
 def _wording(cause: Cause, found: Examination, record: Record, evidence: Evidence) -> tuple[str, str, str]:
     """Returns the headline, the evidence and the remedy."""
     run, result, summary = found.run, record.result, causes.summary_of(record, evidence)
+    # The examples behind the summary that decided the cause.
+    probe = f"these {found.score.size:,} {found.pictures.noun}"
+    probe = "the examples of the run's final summary" if summary == result.summary else probe
     lower = f"Lower the rate, as with --set lr={run.lr / 10:g}"
     revive = (
         f"{_PAPER} propose residual links or batch normalisation (section 3.3.1)"
@@ -149,12 +152,12 @@ def _wording(cause: Cause, found: Examination, record: Record, evidence: Evidenc
         case Cause.NO_GRADIENT:
             return "The gradient vanishes.", _vanishing(found), revive
         case Cause.DEAD:
-            dead = f"{summary['dead_units']:.0%} of the ReLU units are active for none of {_probe(found, record, summary)}."
+            dead = f"{summary['dead_units']:.0%} of the ReLU units are active for none of {probe}."
             return "Most units are dead.", f"{dead} {_opposition(found)}", revive
         case Cause.SIGNAL:
             return (
                 "Training hasn't come to rest.",
-                f"The mean gradient stands clear of sampling noise on {_probe(found, record, summary)}, so a step along it "
+                f"The mean gradient stands clear of sampling noise on {probe}, so a step along it "
                 f"would still help. For the weights on this page it keeps {found.agreement:.0%} of the gradients' "
                 f"average length.{_descent(result)}",
                 "If the loss was still falling, train for longer or at a higher rate. If it was jumping about, "
@@ -168,13 +171,6 @@ def _wording(cause: Cause, found: Examination, record: Record, evidence: Evidenc
         f"{_PAPER} propose wider layers, more layers or residual links (section 3.3.2)"
         f"{_options(found, 'width', 'kernels', 'fc_units', 'hidden', 'residual')}. {_UNTESTED}",
     )
-
-
-def _probe(found: Examination, record: Record, summary: dict[str, float]) -> str:
-    """Names the examples behind the summary that decided the cause."""
-    if summary == record.result.summary:
-        return "the examples of the run's final summary"
-    return f"these {found.score.size:,} {found.pictures.noun}"
 
 
 def _vanishing(found: Examination) -> str:

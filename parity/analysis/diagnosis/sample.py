@@ -47,14 +47,14 @@ def sample_of(source: Source, pictures: TaskPictures, count: int | None = None) 
         steps = source.steps(start, -(-count // run.batch_size))
         # Fresh batches may each have a shape of their own, as sequences of several lengths do.
         alike = [batch for batch in steps if _shapes(batch) == _shapes(steps[0])]
-        batch = batches.sliced(batches.joined(alike), slice(count))
-        return Sample(*batch, is_unseen=callable(split), is_whole=len(batch[1]) == size)
+        inputs, targets = batches.sliced(batches.joined(alike), slice(count))
+        return Sample(inputs, targets, is_unseen=callable(split), is_whole=len(targets) == size)
     rows = torch.randperm(size, generator=torch.Generator().manual_seed(0))[:count].sort().values
     with source.active(), RandomState(0).active():
-        batch = (
+        inputs, targets = (
             batches.sliced(split, rows) if isinstance(split, tuple) else splits.collate(split, rows.tolist(), "train")
         )
-    return Sample(*batch, is_whole=count >= size, rows=rows)
+    return Sample(inputs, targets, is_whole=count >= size, rows=rows)
 
 
 def check_count(pictures: TaskPictures, count: int | None) -> None:
