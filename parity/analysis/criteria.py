@@ -16,7 +16,8 @@ def beats_chance(record: Record) -> bool:
 
 
 def solves(record: Record) -> bool:
+    """Says whether a run's test is accurate enough, on enough examples, to count as a solution."""
     test = record.result.test
-    if test is None or not beats_chance(record):
+    if test is None or test.correct is None or not beats_chance(record):
         return False
     return test.count >= FEWEST_TEST_IMAGES and test.correct / test.count >= SOLVED

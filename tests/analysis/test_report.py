@@ -63,10 +63,17 @@ def test_validation_alone_orders_the_leaderboard_and_gaps_stay_gaps():
 def test_seeds_that_choose_the_data_share_a_row_and_edits_dont():
     seeded = [waves(0.1, seed=seed, task_code=f"t+{seed}") for seed in range(3)]
     [board] = leaderboards(seeded)
-    assert ([row["seeds"] for row in rows(board)], board.edited, board.varying) == ([3], [], [])
+    assert ([row["seeds"] for row in rows(board)], board.edited, board.varying) == ([3], [], {})
     for edit in ({"task_code": "t+other"}, {"task_code": "u+data"}, {"model_code": "n"}):
         [board] = leaderboards([waves(0.1), waves(0.2, **edit)])
-        assert (len(board.ranked), len(board.edited), board.varying) == (2, 1, list(edit))
+        assert (len(board.ranked), len(board.edited), list(board.varying)) == (2, 1, list(edit))
+
+
+def test_a_setting_that_some_runs_lack_gets_a_column_only_if_it_tells_rows_apart():
+    [board] = leaderboards([waves(0.1, model="wide", width=9), waves(0.2)])
+    assert list(board.varying) == ["model"] and "width=9" in board.shared
+    [board] = leaderboards([waves(0.1, eval_images=9), waves(0.2)])
+    assert [row["eval_images"] for row in rows(board)] == [9, None]
 
 
 def test_a_setting_may_have_the_name_of_a_column():

@@ -30,8 +30,8 @@ def effects(board: Leaderboard) -> list[Effect]:
     would give (Kelley's ε²). Ranks let a diverged run count as the worst, and keep one huge loss from deciding all.
     """
     done = [
-        (each.settings, run.settings["seed"], score)
-        for each in board.ranked
+        (row, run.settings["seed"], score)
+        for row, each in enumerate(board.configurations)
         for run, score in zip(each.runs, each.scores, strict=True)
         if run.result.done
     ]
@@ -41,10 +41,10 @@ def effects(board: Leaderboard) -> list[Effect]:
     if len(ties) < 2 or not board.varying:
         return []
     ranks = (np.cumsum(ties) - (ties - 1) / 2)[places]
-    rows = (tuple(map(settings.get, board.varying)) for settings, _, _ in done)
-    columns = dict(zip(board.varying, zip(*rows, strict=True), strict=True))
+    rows = [row for row, _, _ in done]
+    columns = {name: list(map(column.__getitem__, rows)) for name, column in board.varying.items()}
     found = []
-    for name, values in (columns | {"seed": tuple(seed for _, seed, _ in done)}).items():
+    for name, values in (columns | {"seed": [seed for _, seed, _ in done]}).items():
         labels, levels = _levels(values, may_cut=name != "seed")
         # Runs that lack a setting are left out, or it would take the credit of the one that it depends on.
         kept = levels >= 0
@@ -72,7 +72,7 @@ def effects_table(name: str, board: Leaderboard) -> Table:
     )
 
 
-def _levels(values: tuple[Any, ...], may_cut: bool) -> tuple[list[str], Any]:
+def _levels(values: list[Any], may_cut: bool) -> tuple[list[str], Any]:
     """Returns a label for each value or range of values, and each run's place among them, which is -1 for None."""
     distinct = [value for value in dict.fromkeys(values) if value is not None]
     labels = {value: show(value) for value in distinct}

@@ -1,5 +1,6 @@
 """Ranks each task's configurations by the mean of its objective on validation. Test scores are only shown."""
 
+import itertools
 import math
 import statistics
 from collections import defaultdict
@@ -12,7 +13,7 @@ from parity.analysis.report.contents import Key, key_without, source_hash
 from parity.analysis.report.counts import count_states
 from parity.analysis.report.table import COUNT, MOST_ROWS, RUN_ID, TEXT, Format, Table, score_format
 from parity.core.code import NAMED_BY
-from parity.core.registry import all_settings, task_label
+from parity.core.registry import all_settings, implied_settings, task_label
 from parity.core.result import Objective
 from parity.core.settings import show
 from parity.core.specs import Settings
@@ -29,15 +30,12 @@ _MOST_COLUMNS = 6
 class Configuration:
     """Runs that differ only in their seed."""
 
-    # With those that the stored settings imply, and without the seed.
+    # The stored settings of one of them. Where seeds choose the data, a hash of code lacks that of the data.
     settings: Settings
     runs: list[Record]
     # Each run's final objective, or None if it has none.
     scores: list[float | None]
-
-    @property
-    def mean(self) -> float | None:
-        return _mean([score for score in self.scores if score is not None])
+    mean: float | None
 
 
 class Leaderboard:
@@ -48,19 +46,24 @@ class Leaderboard:
         # The names of a user's tasks, models and optimizers of which several versions are ranked here.
         edits = edited(run for run in runs if not NAMED_BY.keys().isdisjoint(run.settings))
         self.edited = sorted(name for _, name in edits)
-        self.ranked = self._rank([self._configuration(*found) for found in _by_configuration(runs)])
-        values: dict[str, set[Any]] = {name: set() for name in self.ranked[0].settings}
-        for name, value in set().union(*(each.settings.items() for each in self.ranked)):
-            values.setdefault(name, set()).add(value)
+        self.configurations = [self._configuration(*found) for found in _by_configuration(runs)]
+        self.ranked = self._rank(self.configurations)
         # A hash tells a reader nothing unless one name has several.
-        hidden = {name for name, role in NAMED_BY.items() if all(role != kind for kind, _ in edits)}
-        first = self.ranked[0].settings
-        names = [name for name in (*first, *sorted(values.keys() - first.keys())) if name not in hidden]
-        self.varying = [n for n in names if len(values[n]) > 1 or any(n not in each.settings for each in self.ranked)]
-        self.shared = [name for name in names if name not in self.varying]
+        hidden = {"seed", *(name for name, role in NAMED_BY.items() if all(role != kind for kind, _ in edits))}
+        columns = _setting_values([each.settings for each in self.configurations], hidden)
+        values = {name: set(column) - {None} for name, column in columns.items()}
+        # The settings that tell the rows apart, each with its value in every one of `configurations`.
+        self.varying = {name: column for name, column in columns.items() if len(values[name]) > 1}
+        # A setting that has one value or none usually goes with a model, and is listed only if rows look alike without.
+        if max(1, len(set(zip(*self.varying.values(), strict=True)))) < len(self.configurations):
+            self.varying = {name: column for name, column in columns.items() if len(set(column)) > 1}
+        self.shared = _typed(
+            {name: found.pop() for name, found in values.items() if found and name not in self.varying}
+        )
 
     def _configuration(self, settings: Settings, runs: list[Record]) -> Configuration:
-        return Configuration(all_settings(settings), runs, [final_score(run, self.goal.name) for run in runs])
+        scores = [final_score(run, self.goal.name) for run in runs]
+        return Configuration(settings, runs, scores, _mean([score for score in scores if score is not None]))
 
     def _rank(self, configurations: list[Configuration]) -> list[Configuration]:
         sign = -1 if self.goal.maximise else 1
@@ -73,10 +76,10 @@ class Leaderboard:
             ranked += sorted(tied, key=_tie_break) if len(ranked) < MOST_ROWS else tied
         return ranked
 
-    def describe(self, configuration: Configuration, names: Sequence[str] | None = None) -> str:
-        """Returns some settings as they would be typed. By default, they are those that vary."""
-        settings = configuration.settings
-        return " ".join(f"{n}={show(settings[n])}" for n in (self.varying if names is None else names) if n in settings)
+    def describe(self, configuration: Configuration) -> str:
+        """Returns the settings that tell a configuration from the others, as they would be typed."""
+        settings = all_settings(configuration.settings)
+        return _typed({name: settings[name] for name in self.varying if name in settings})
 
     def table(self, name: str) -> Table:
         listed, objective = self.ranked[:MOST_ROWS], self.goal.name
@@ -120,10 +123,8 @@ class Leaderboard:
     ) -> dict[str, tuple[Format, Sequence[Any]]]:
         if len(self.varying) > _MOST_COLUMNS:
             return {"settings": (TEXT, list(map(self.describe, listed)))}
-        return {
-            f"setting {name}" if name in taken else name: (show, [each.settings.get(name) for each in listed])
-            for name in self.varying
-        }
+        settings = [all_settings(each.settings) for each in listed]
+        return {f"setting {n}" if n in taken else n: (show, [each.get(n) for each in settings]) for n in self.varying}
 
 
 def leaderboards(runs: Iterable[Record]) -> list[Leaderboard]:
@@ -159,18 +160,38 @@ def _by_configuration(runs: list[Record]) -> Iterable[tuple[Settings, list[Recor
         groups: dict[Key, tuple[Settings, list[Record]]] = {}
         for record in records:
             settings = record.settings.copy()
-            del settings["seed"]
             for name in () if whole_hashes else NAMED_BY.keys() & settings.keys():
                 settings[name] = source_hash(settings[name])
-            groups.setdefault(key_without(settings), (settings, []))[1].append(record)
+            groups.setdefault(key_without(settings, "seed"), (settings, []))[1].append(record)
         return groups.values()
 
+    # The largest sweeps have one seed, and no rows to merge.
+    if len({record.settings["seed"] for record in runs}) == 1:
+        yield from ((record.settings, [record]) for record in runs)
+        return
     for settings, alike in grouped(runs, whole_hashes=False):
         # Only an edit of the data gives one seed two runs.
         if len(alike) > 1 and len({record.settings["seed"] for record in alike}) < len(alike):
             yield from grouped(alike, whole_hashes=True)
         else:
             yield settings, alike
+
+
+def _setting_values(stored: list[Settings], hidden: set[str]) -> dict[str, list[Any]]:
+    """Returns each setting's value in every one of `stored`, with implied ones filled in and None where it has none."""
+    implied = list(map(implied_settings, stored))
+    # There are only a few distinct answers, which the runs share.
+    fillers = dict.fromkeys(itertools.chain.from_iterable({id(each): each for each in implied}.values()))
+    names = dict.fromkeys(itertools.chain.from_iterable(stored))
+    columns = {}
+    for name in (name for name in names | fillers if name not in hidden):
+        defaults = map(dict.get, implied, itertools.repeat(name)) if name in fillers else itertools.repeat(None)
+        columns[name] = list(map(dict.get, stored, itertools.repeat(name), defaults) if name in names else defaults)
+    return columns
+
+
+def _typed(settings: Settings) -> str:
+    return " ".join(f"{name}={show(value)}" for name, value in settings.items())
 
 
 def _tie_break(configuration: Configuration) -> tuple[float, str]:

@@ -9,7 +9,7 @@ from parity.analysis.report.figures import decade
 from parity.analysis.report.leaderboard import final_score
 from parity.core import chance
 from parity.core.registry import MODELS, make_run
-from parity.papers.report.groups import OTHER_IMAGES, architecture
+from parity.papers.report.groups import OTHER_IMAGES
 from parity.store.ledger import Record
 from parity.training.tracing import GUESS, work_of
 
@@ -51,17 +51,16 @@ def heat_cells(records: list[Record]) -> dict[tuple[str, int], Cell]:
 
 def sizes(records: list[Record]) -> list[tuple[float, Record]]:
     """Returns each finished run of a built-in network, with its number of parameters."""
+    shaping = {
+        name: ("model", "pre_attention", *OTHER_IMAGES, *(setting.name for setting in model.own))
+        for name, model in MODELS.built_in.items()
+    }
     known: dict[Hashable, float | None] = {}
     found = []
     for record in records:
         settings = record.settings
-        if (
-            record.result.final
-            and "lr" in settings
-            and settings["model"] in MODELS.built_in
-            and "model_code" not in settings
-        ):
-            if (key := (architecture(settings), *map(settings.get, ("pre_attention", *OTHER_IMAGES)))) not in known:
+        if record.result.final and "lr" in settings and settings["model"] in shaping and "model_code" not in settings:
+            if (key := tuple(map(settings.get, shaping[settings["model"]]))) not in known:
                 work = work_of(make_run(settings))
                 known[key] = None if work == GUESS else work.parameters
             if size := known[key]:
