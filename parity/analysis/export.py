@@ -21,7 +21,7 @@ from parity.sweep.ranking import images_needed
 Columns = dict[str, list[Any]]
 # A spreadsheet's cell holds 32,767 characters.
 _LONGEST_CELL = 30_000
-_POINT_FIELDS = ("train_loss", "val_loss", "val_accuracy")
+_POINT_FIELDS = {name: Point._fields.index(name) for name in ("train_loss", "val_loss", "val_accuracy")}
 _NO_SCORES: Means = {}
 # The columns that aren't settings. Those of the last two lines appear only once some run has a value for them.
 _RESULTS = {
@@ -109,7 +109,7 @@ def score_values(records: list[Record]) -> Columns:
 
 def _point_scores(points: Sequence[Point | None]) -> Columns:
     """Returns `Point.scores` as columns, without the dictionary for each point that would slow a large export."""
-    table = {name: [point and getattr(point, name) for point in points] for name in _POINT_FIELDS}
+    table = {name: [point and point[place] for point in points] for name, place in _POINT_FIELDS.items()}
     metrics = _transposed([(point and point.metrics) or _NO_SCORES for point in points])
     return table | {f"val_{name}": column for name, column in metrics.items()}
 
@@ -130,9 +130,11 @@ def setting_columns(settings: Collection[str], results: Collection[str] = ()) ->
 
 def _transposed(rows: list[dict[str, Any]], always: Collection[str] = ()) -> Columns:
     """Returns a column for each name in `always` or in any row, with None where a row lacks it."""
-    names = dict.fromkeys(name for shape in dict.fromkeys(map(tuple, rows)) for name in shape)
+    names = dict.fromkeys(chain.from_iterable(dict.fromkeys(map(tuple, filter(None, rows)))))
     # Row by row, which visits each record's memory once. The union keeps the order of `names`, and its Nones.
-    cells = list(chain.from_iterable((names | row).values() for row in rows))
+    cells: list[Any] = []
+    for row in rows if names else ():
+        cells += (names | row).values() if row else names.values()
     held = {name: cells[number :: len(names)] for number, name in enumerate(names)}
     return {name: held.get(name) or [None] * len(rows) for name in dict.fromkeys([*always, *names])}
 
@@ -151,6 +153,9 @@ def _printable(column: list[Any], limit: int) -> list[Any]:
 
 def _texts(column: list[Any]) -> list[str]:
     """Returns the distinct strings in a column."""
+    # Most columns hold one value throughout, and counting that is several times quicker than building a set.
+    if column and column[0] is column[-1] is column[len(column) // 2] and column.count(column[0]) == len(column):
+        return column[:1] if isinstance(column[0], str) else []
     # Scores are all distinct, so a set of their types is far quicker to build than a set of them.
     if column and isinstance(column[0], float) and str not in set(map(type, column)):
         return []

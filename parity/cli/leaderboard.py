@@ -9,7 +9,7 @@ from parity.analysis.phrases import plural
 from parity.cli.display import score, table
 from parity.cli.terminal import say
 from parity.core.registry import task_label, task_name
-from parity.core.result import Objective
+from parity.core.result import ACCURACY, Objective
 from parity.core.settings import show
 from parity.printable import printable
 from parity.store.ledger import Ledger, Record
@@ -53,7 +53,9 @@ def _best(label: str, goal: Objective, group: list[Record]) -> None:
         [run.run_id[:8], name, *(score(each, run.result.scores.get(each)) for each in scores)]
         for run, name in zip(runs, names, strict=True)
     ]
-    headers = ["id", f"best runs, by {'highest' if goal.maximise else 'lowest'} {goal.name}", *scores]
+    # Short titles leave room for the runs' names on a terminal of 80 columns.
+    titles = [name.removesuffix("_accuracy") for name in scores] if goal == ACCURACY else scores
+    headers = ["id", f"best runs, by {'highest' if goal.maximise else 'lowest'} {goal.name}", *titles]
     title = f"{label}: {plural(len(group), 'run')}"
     if any(run.result.beats_chance is not None for run in group):
         beating = sum(bool(run.result.beats_chance) for run in group)

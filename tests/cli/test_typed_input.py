@@ -5,7 +5,6 @@ import random
 import subprocess
 import sys
 import unicodedata
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -14,7 +13,7 @@ from parity import Sweep, grid, protocol
 from parity.analysis import export
 from parity.analysis.over_seeds import over_seeds
 from parity.analysis.scope import records_in_scope
-from parity.core import registry as catalog
+from parity.core.registry import MODELS
 from parity.core.result import Point, Result
 from parity.core.settings import setting_like
 from parity.core.specs import Model
@@ -28,18 +27,22 @@ from tests.support import runs
 OWN = {"width": 64, "warmup": 2000, "shift": 0, "dropout": 0.1, "layers": "16-4", "sizes": "64,32", "shape": "(3,3)"}
 
 
+class FixedCode:
+    """Stands in for a user's function, so that these tests need neither torch nor a dry run."""
+
+    def version(self, run):
+        return "code"
+
+    def shipment(self, run):
+        return None
+
+    def refresh(self):
+        pass
+
+
 def add_model(name, **defaults):
     own = tuple(setting_like(*item) for item in defaults.items())
-    catalog.add(
-        Model(
-            name,
-            catalog.PARITY,
-            None,
-            own,
-            catalog.DESCENT + catalog.IMAGES,
-            code=SimpleNamespace(version=lambda _: "code"),
-        )
-    )
+    MODELS.users[name] = Model(name, None, own, code=FixedCode(), is_users=True)
 
 
 @pytest.fixture(autouse=True)
@@ -71,8 +74,7 @@ def where(request, tmp_path, monkeypatch):
         ledger = Ledger(Store(tmp_path))
         ledger.records.update((record.run_id, record) for record in as_records(sweep.runs()))
         with monkeypatch.context() as patch:
-            for name in [name for name, model in catalog.MODELS.items() if model.code]:
-                patch.delitem(catalog.MODELS, name)
+            patch.setattr(MODELS, "users", {})
             return [record.settings for record in records_in_scope(ledger, None, selection)]
 
     return kept
