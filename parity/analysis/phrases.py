@@ -2,6 +2,8 @@
 
 import math
 
+_UNITS = (("years", 365.25 * 86400), ("days", 86400), ("hours", 3600), ("min", 60))
+
 
 def percent(share: float, digits: int = 2) -> str:
     """Returns a share as a percentage that is rounded down, so that a near miss never reads as 99% or 100%."""
@@ -22,3 +24,11 @@ def plural(count: int, noun: str) -> str:
 def sentences(*parts: str) -> str:
     """Joins the parts that aren't empty."""
     return " ".join(filter(None, parts))
+
+
+def duration(seconds: float) -> str:
+    """Returns a length of time in a unit that suits it, such as "3.5 hours"."""
+    for unit, size in _UNITS:
+        if seconds >= 1.5 * size:
+            return f"{seconds / size:,.{1 if seconds < 10 * size else 0}f} {unit}"
+    return f"{seconds:.0f} s"
