@@ -1,4 +1,3 @@
-import logging
 import os
 import sys
 import tempfile
@@ -41,7 +40,6 @@ def parity(tmp_path, monkeypatch, capsys):
         monkeypatch.setattr(sys, "argv", ["parity", *map(str, words)])
         with pytest.raises(SystemExit) as stop:
             main()
-        logging.getLogger("parity").handlers.clear()
         output, call.warnings = capsys.readouterr()
         assert stop.value.code == code, output + call.warnings
         return call.warnings if code else output

@@ -1,7 +1,6 @@
 """The commands. Each imports what it needs when it runs, so that `--help` and typos answer at once."""
 
 import json
-from contextlib import suppress
 from dataclasses import asdict
 from typing import Annotated
 
@@ -25,10 +24,10 @@ from parity.cli.options import (
     Where,
 )
 from parity.cli.terminal import say
-from parity.errors import StoreError, UserError
+from parity.errors import UserError
 
 app = typer.Typer(
-    help="Resumable sweeps of the image parity task, on Ray Tune, MLflow and Optuna.",
+    help="Resumable sweeps of PyTorch tasks, models and optimizers, on Ray Tune, MLflow and Optuna.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -100,29 +99,22 @@ def run(
     """Run a sweep, or resume it. Exits with 1 if any run failed."""
     from parity import protocol
     from parity.cli import display
-    from parity.cli.preflight import warn_of_mistakes
-    from parity.cli.progress import ProgressView
+    from parity.cli.progress import run_with_progress
     from parity.store.store import Store
-    from parity.sweep.driver import Options, run_sweep
+    from parity.sweep.driver import Options
     from parity.sweep.stopping import Stopped
 
     sweep, runs = select_runs(name, overrides, where, sample, store)
     trials = sweep.follow_up_trials if follow_up_trials is None else follow_up_trials
     try:
-        warn_of_mistakes(sweep.name, runs, lambda: read_ledger(store))
-        with ProgressView(name) as view:
-            outcome = run_sweep(sweep.name, runs, Store(store), Options(tracking_uri, trials, checkpoint_seconds), view)
+        options = Options(tracking_uri, trials, checkpoint_seconds)
+        outcome = run_with_progress(name, sweep.name, runs, Store(store), options)
     except Stopped as stop:
-        # After a hang-up there is no terminal to print to.
-        with suppress(OSError):
-            print(f"Stopped by {stop.signal.name}. Results so far are safe; the same command resumes.", flush=True)
         raise typer.Exit(128 + stop.signal) from None
-    except StoreError as error:
-        raise UserError(f"{error}. Earlier results are safe; once that is mended, the same command resumes") from error
 
     records, page = outcome.records, outcome.ledger.store.local_folder / "demo.html"
     if sweep is protocol.demo and (outcome.trained or not page.exists()):
-        from parity.analysis.report import write_report
+        from parity.papers.report import write_report
 
         write_report(outcome.ledger, [sweep], page, tracking_uri)
         say(f"\nThe report, with its verdicts and figures: {page}")
@@ -185,6 +177,7 @@ def export(
     overrides: Overrides = None,
     sample: Sample = None,
     current: Current = False,
+    curves: Annotated[bool, typer.Option("--curves", help="Write one row per evaluation instead.")] = False,
 ) -> None:
     """Write one row per run, as .csv, .parquet or .json."""
     from parity.analysis import export
@@ -196,8 +189,8 @@ def export(
     _, records = select_records(ledger, name, overrides, where, sample, current)
     if not records or not ledger.records:
         raise empty_store(ledger)
-    export.export(sorted(records, key=lambda record: (record.name, record.run_id)), out)
-    say(f"Wrote {plural(len(records), 'run')} to {out}")
+    export.export(sorted(records, key=lambda record: (record.name, record.run_id)), out, curves)
+    say(f"Wrote {'the curves of ' * curves}{plural(len(records), 'run')} to {out}")
     leaderboard.mixed_versions(records)
 
 
@@ -230,11 +223,15 @@ def dataset(
     seed: Annotated[int, typer.Option(help="Chooses the images.")] = 0,
     pre_attention: Annotated[bool, typer.Option("--pre-attention", help="One channel for each patch.")] = False,
     patch_size: Annotated[int, typer.Option(help="The side of a patch, from 1 to 6.")] = 3,
+    patches: Annotated[int, typer.Option(help="The patches in each image.")] = 3,
+    image_size: Annotated[int, typer.Option(help="The side of an image.")] = 14,
+    label_noise: Annotated[float, typer.Option(help="The share of labels that are flipped.")] = 0,
 ) -> None:
     """Write parity images, as .npz arrays or a .png sheet."""
     from parity.sweep.declaration import Sweep, grid
     from parity.tasks.parity_images.files import write_dataset
 
-    [run] = Sweep("dataset", grid(seed=seed, pre_attention=pre_attention, patch_size=patch_size, encoding="raw")).runs()
+    images = grid(seed=seed, pre_attention=pre_attention, patch_size=patch_size, encoding="raw", conv_layers=0)
+    [run] = Sweep("dataset", images.set(patches=patches, image_size=image_size, label_noise=label_noise)).runs()
     write_dataset(run, count, out)
     say(f"Wrote {plural(count, 'image')} to {out}")

@@ -1,8 +1,11 @@
 """Sentences for a person to read, on a terminal or in a log file."""
 
+import logging
 import shutil
 import sys
 import textwrap
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import TextIO
 
 from parity.printable import LONGEST_LINE, printable
@@ -27,3 +30,24 @@ def _folded(line: str, indent: int) -> str:
     width = shutil.get_terminal_size().columns
     # Paths, addresses and options stay in one piece, so that they can be copied.
     return textwrap.fill(line, width, subsequent_indent=" " * indent, break_long_words=False, break_on_hyphens=False)
+
+
+class _ToStderr(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        # Looked up each time, because a progress bar takes stderr over while it shows.
+        with suppress(OSError):
+            say(record.getMessage(), sys.stderr)
+
+
+@contextmanager
+def logging_to_stderr() -> Iterator[None]:
+    """Shows the package's messages for the length of the block."""
+    log, handler = logging.getLogger("parity"), _ToStderr()
+    level = log.level
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)
+    try:
+        yield
+    finally:
+        log.removeHandler(handler)
+        log.setLevel(level)

@@ -48,7 +48,7 @@ class Ledger:
         self._sizes: dict[str, int] = {}
         self._damaged: dict[str, int] = {}
         self._unsaved: set[str] = set()
-        self._clock = 0
+        self._clock, self._is_upgraded = 0, False
         store.identity()
         self.refresh()
 
@@ -147,6 +147,9 @@ class Ledger:
         records = sorted(map(self.records.__getitem__, {*self._unsaved, *moving}), key=lambda record: record.updated)
         if not records:
             return
+        if not self._is_upgraded:
+            self.store.upgrade()
+            self._is_upgraded = True
         name, lines = f"{_FOLDER}/{self._clock}-{uuid.uuid4().hex[:8]}.jsonl", list(map(to_line, records))
         self.store.write(name, content := b"\n".join([*lines, b""]))
         self._sizes[name] = len(content)

@@ -34,7 +34,7 @@ class Record(msgspec.Struct, omit_defaults=True, gc=False):
 
 
 _encode, _decode = msgspec.json.Encoder().encode, msgspec.json.Decoder(Record).decode
-# A line ends in one more field, which version 0.2.0 neither writes nor reads.
+# A line ends in one more field, which those of format 1 lack.
 _CHECKSUM_KEY = b',"crc":"'
 _ENDING = _CHECKSUM_KEY + b'%08x"}'
 _ENDING_BYTES = len(_ENDING % 0)

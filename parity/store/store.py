@@ -23,7 +23,7 @@ from parity.store.passwords import redact, without_secrets
 
 log = logging.getLogger(__name__)
 Answer = TypeVar("Answer")
-FORMAT = 1
+FORMAT = 2
 # Holds the files that were found damaged.
 DAMAGED = "damaged"
 _MARKER = "store.json"
@@ -77,24 +77,36 @@ class Store:
 
     def identity(self) -> str | None:
         """The store's own id, or None if nothing was ever run here. Refuses a format from the future."""
+        return self._marker()[1]
+
+    def _marker(self) -> tuple[int, str | None]:
         try:
             marker = json.loads(self.read(_MARKER))
             found, identity = int(marker["format"]), str(marker["id"])
         except MissingFile:
-            return None
+            return 0, None
         except (ValueError, KeyError, TypeError):
             raise StoreError(f"{self}/{_MARKER} is damaged: delete it, and the next run writes a new one") from None
         if found > FORMAT:
             raise StoreError(f"the store {self} has format {found}, and this version reads up to {FORMAT}: upgrade")
-        return identity
+        return found, identity
 
     def create(self) -> None:
         """Only for the holder of the store's lock, since it also clears what a killed writer left."""
         if self.identity() is None:
-            self.write(_MARKER, json.dumps({"format": FORMAT, "id": uuid.uuid4().hex}).encode())
+            self.upgrade()
         if self.path:
             for draft in self.path.glob(f"*/{'[0-9a-f]' * 32}{_DRAFT}"):
                 draft.unlink(missing_ok=True)
+
+    def upgrade(self) -> None:
+        """Marks the store as having this format. Call it before writing a record, which older versions can't read.
+
+        Each file of format 1 is also a file of format 2, so this one atomic write is the whole migration.
+        """
+        found, identity = self._marker()
+        if found < FORMAT:
+            self.write(_MARKER, json.dumps({"format": FORMAT, "id": identity or uuid.uuid4().hex}).encode())
 
     def sizes(self, folder: str) -> dict[str, int]:
         with self._blame(f"list {folder} in"):

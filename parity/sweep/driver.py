@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Protocol
 
+from parity.core import temporary
 from parity.core.files import checkpoint_name, checkpoint_steps
 from parity.core.process_cleanup import cleaning_up
 from parity.core.result import Result
@@ -66,6 +67,8 @@ class View(Protocol):
 def run_sweep(name: str, runs: list[Run], store: Store, options: Options, view: View) -> Outcome:
     with (
         stoppable() as signals,
+        # Ray's switches are set inside, and the caller's process may live on.
+        temporary.environment(),
         claim(store, f"parity run {name}") as check_lock,
         # First, so that it loads MLflow while the ledger is read.
         mirroring(store, options.tracking_uri),

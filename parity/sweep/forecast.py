@@ -5,8 +5,6 @@ import json
 import logging
 import math
 import os
-import subprocess
-import sys
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
@@ -16,6 +14,7 @@ from typing import Any, NamedTuple
 
 import psutil
 
+from parity.core import processes
 from parity.core.disk_cache import processor, remembered
 from parity.core.run import Run, packable
 from parity.core.work import WIDTHS, Work, memory_need, most_in_cache, widths_up_to
@@ -115,9 +114,7 @@ def local_device() -> Device:
     """Measured once, in another process, so that this one loads no torch and holds no GPU memory."""
 
     def calibrate() -> dict[str, Any]:
-        child = subprocess.run(
-            [sys.executable, "-P", "-m", "parity.training.calibration"], capture_output=True, text=True
-        )
+        child = processes.call("parity.training.calibration:main", capture_output=True, text=True)
         if child.returncode:
             cause = child.stderr.strip().rpartition("\n")[2] or f"exit code {child.returncode}"
             raise UserError(f"torch can't compute on this machine: {cause}")

@@ -82,7 +82,7 @@ def _is_running(function: Callable[..., object]) -> bool:
     return any(frame.f_code is function.__code__ for frame, _ in traceback.walk_stack(None))
 
 
-def refuse_while_loading() -> None:
-    """For `parity.main`, which would otherwise take over whichever command is loading the script."""
+def refuse_while_loading(call: str) -> None:
+    """Refuses a call that would take over whichever command is loading the script."""
     if _is_running(load_script):
-        raise UserError(f"parity.main runs whenever the script is loaded: {_GUARD}")
+        raise UserError(f"{call} runs whenever the script is loaded: {_GUARD}")

@@ -1,6 +1,7 @@
 """Turns INT, TERM and HUP into one exception, so that each is an orderly stop to resume from."""
 
 import signal
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -18,7 +19,11 @@ class Signals:
         self.received: int | None = None
         # Under `nohup`, a hang-up is meant to be ignored.
         hang_up = [] if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN else [signal.SIGHUP]
-        self.previous = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM, *hang_up)}
+        # Only the main thread gets signals.
+        numbers = (
+            (signal.SIGINT, signal.SIGTERM, *hang_up) if threading.current_thread() is threading.main_thread() else ()
+        )
+        self.previous = {number: signal.getsignal(number) for number in numbers}
 
     def listen(self) -> None:
         """Call again after `ray.init`, which takes TERM for itself."""

@@ -8,6 +8,7 @@ import numpy
 import torch
 from torch import Tensor, nn
 
+from parity.compute.torch_private import uncompiled_module
 from parity.errors import UserError
 
 Batch = tuple[Any, Tensor]
@@ -32,7 +33,7 @@ def joined(batches: list[Batch]) -> Batch:
     return batches[0] if len(batches) == 1 else each(lambda *parts: torch.cat(parts), *batches)
 
 
-def sliced(batch: Batch, rows: slice | Tensor) -> Batch:
+def sliced(batch: Any, rows: slice | Tensor) -> Any:
     return each(lambda part: part[rows], batch)
 
 
@@ -50,7 +51,7 @@ def as_batch(pair: Any, origin: str) -> Batch:
             f"{origin} must give a pair (inputs, targets), and gives {found}: put several inputs in a tuple"
         )
     inputs, targets = (
-        each(lambda part: _as_tensor(part, f"the inputs of {origin}"), pair[0]),
+        as_inputs(pair[0], f"the inputs of {origin}"),
         _as_tensor(pair[1], f"the targets of {origin}"),
     )
     sizes = [len(part) if part.ndim else 0 for part in tensors(inputs)]
@@ -58,6 +59,10 @@ def as_batch(pair: Any, origin: str) -> Batch:
         counts = " and ".join(f"{size:,}" for size in dict.fromkeys(sizes))
         raise UserError(f"{origin} has {counts} inputs but {len(targets) if targets.ndim else 1:,} targets")
     return inputs, targets if targets.is_floating_point() or targets.is_complex() else targets.long()
+
+
+def as_inputs(inputs: Any, what: str) -> Any:
+    return each(lambda part: _as_tensor(part, what), inputs)
 
 
 def _as_tensor(values: Any, what: str) -> Tensor:
@@ -80,7 +85,7 @@ def caller(module: nn.Module, inputs: Any) -> Callable[[Any], Any]:
         return module
     arguments, keywords = ((), inputs) if isinstance(inputs, Mapping) else (inputs, {})
     try:
-        inspect.signature(getattr(module, "_orig_mod", module).forward).bind(*arguments, **keywords)
+        inspect.signature(uncompiled_module(module).forward).bind(*arguments, **keywords)
     except TypeError:
         return module
     # A scripted module has no signature, and takes tensors.

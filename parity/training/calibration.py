@@ -1,4 +1,4 @@
-"""The few rates of a device from which run times are forecast. As a program, it prints them as JSON."""
+"""The few rates of a device from which run times are forecast."""
 
 import json
 from functools import partial
@@ -35,5 +35,6 @@ def calibrate() -> dict[str, Any]:
     }
 
 
-if __name__ == "__main__":
+def main() -> None:
+    """Prints the rates as JSON, for a process that doesn't want to load torch itself."""
     print(json.dumps(calibrate()))

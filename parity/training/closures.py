@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from parity.compute.torch_private import version
 from parity.core.run import Run
 from parity.errors import UserError
 from parity.training.adjustments import Adjustments, make_optimizer
@@ -87,7 +88,7 @@ class Stepping:
 
     def _marks(self) -> list[tuple[int, int | None]]:
         """Returns counters that change when a weight or its gradient is written, unless that is through `.data`."""
-        return [(each._version, None if each.grad is None else each.grad._version) for each in self.parameters]
+        return [(version(each), None if each.grad is None else version(each.grad)) for each in self.parameters]
 
 
 def _required(function: Callable[..., Any]) -> list[str]:

@@ -2,6 +2,7 @@
 
 import gc
 import logging
+import math
 import platform
 import time
 import traceback
@@ -58,6 +59,13 @@ def train_all(runs: list[Run], engine: Engine, files: Files | None = None) -> di
     return results
 
 
+def train_for_weights(run: Run, engine: Engine) -> tuple[Result, Weights | None]:
+    """Trains one run in this process. Returns its result, and the weights that were tested or else its last ones."""
+    trainer = _Trainer(engine, None, math.inf, kept={})
+    *_, updates = trainer.train([run])
+    return updates[run.id], (trainer.kept or {}).get(run.id)
+
+
 def environment(engine: Engine, precision: torch.dtype, method: str) -> dict[str, str]:
     return {
         "code_version": code_version(),
@@ -78,7 +86,15 @@ class _SetAside(Exception):
 
 
 class _Trainer:
-    def __init__(self, engine: Engine, checkpoints: Checkpoints | None, checkpoint_seconds: float) -> None:
+    def __init__(
+        self,
+        engine: Engine,
+        checkpoints: Checkpoints | None,
+        checkpoint_seconds: float,
+        kept: dict[str, Weights | None] | None = None,
+    ) -> None:
+        # If given, it is filled with each run's weights.
+        self.kept = kept
         self.engine, self.checkpoints, self.checkpoint_seconds = engine, checkpoints, checkpoint_seconds
         self.saved = checkpoints.latest() if checkpoints else {}
         self.unsavable: set[str] = set()
@@ -208,7 +224,7 @@ class _Trainer:
             raise _SetAside from None
 
     def _note_environment(self, pack: Pack) -> None:
-        where = environment(self.engine, self.engine.products(pack.run), pack.stepper.method)
+        where = environment(self.engine, self.engine.matmul_dtype(pack.run), pack.stepper.method)
         for member in pack.members:
             member.result.environment = where | pack.stepper.provenance
 
@@ -232,6 +248,8 @@ class _Trainer:
     def _conclude(self, member: Member) -> Result:
         started = time.perf_counter()
         kept = conclude(member, self.trimmer)
+        if self.kept is not None:
+            self.kept[member.run.id] = kept
         if kept and self.checkpoints and is_worth_keeping(member, kept):
             self.checkpoints.keep_weights(member.run, kept)
         member.result.state = "diverged" if member.diverged else "finished"

@@ -25,6 +25,7 @@ from uuid import UUID
 import numpy
 import torch
 
+from parity.compute import torch_private
 from parity.core.randomness import RandomState
 from parity.core.run import digest
 from parity.user_code import reads, syntax
@@ -128,7 +129,14 @@ class Fingerprint:
             return names, self._describe(getattr(value, "__self__", None))
         if isinstance(value, torch.Tensor) and not torch.nn.parameter.is_lazy(value):
             values = value.detach().cpu().to_dense().resolve_conj().reshape(-1).contiguous().view(torch.uint8).numpy()
-            facts = kind, str(value.dtype), tuple(value.shape), value.requires_grad, value._backward_hooks, vars(value)
+            facts = (
+                kind,
+                str(value.dtype),
+                tuple(value.shape),
+                value.requires_grad,
+                torch_private.tensor_hooks(value),
+                vars(value),
+            )
             return hashlib.sha256(values).hexdigest(), self._describe(facts)  # type: ignore[arg-type]
         if kind is numpy.ndarray and not value.dtype.hasobject:
             return (
@@ -158,7 +166,7 @@ class Fingerprint:
 
     def _function(self, function: FunctionType) -> Any:
         code, module = function.__code__, sys.modules.get(function.__globals__.get("__name__", ""))
-        if hasattr(function, "_torchdynamo_orig_callable"):
+        if torch_private.is_compiled_function(function):
             return self._rebuilt(function)
         cells = tuple(_contents(cell) for cell in function.__closure__ or ())
         held = cells, function.__defaults__, function.__kwdefaults__, vars(function)

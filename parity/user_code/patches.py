@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from parity.compute.torch_private import GLOBAL_HOOK_HOMES, GLOBAL_HOOK_PREFIX
 from parity.user_code.ownership import is_users, location
 from parity.user_code.syntax import Chain, dotted, source_of
 
@@ -25,8 +26,6 @@ _OPTIONS: dict[str, tuple[Callable[[], Any], Callable[[Any], None]]] = {
         lambda value: torch.use_deterministic_algorithms(value[0], warn_only=value[1]),
     ),
 }
-# Torch keeps the hooks that apply to every module or optimizer in variables of these modules.
-_HOOK_HOMES, _HOOK_PREFIX = ("torch.nn.modules.module", "torch.optim.optimizer"), "_global_"
 _MISSING = object()
 # Calls that change how a library of models behaves, other than those whose effect is read back or is a worker's own.
 _EFFECT = re.compile(
@@ -70,8 +69,8 @@ class Patch(NamedTuple):
 def find_patches(modules: Iterable[ModuleType]) -> list[Patch]:
     """Returns torch's options and global hooks, and each attribute of a library that these modules assign to."""
     places: list[tuple[Any, Chain]] = [(None, (name,)) for name in _OPTIONS]
-    for home in map(sys.modules.__getitem__, _HOOK_HOMES):
-        places += [(home, (name,)) for name in vars(home) if name.startswith(_HOOK_PREFIX)]
+    for home in map(sys.modules.__getitem__, GLOBAL_HOOK_HOMES):
+        places += [(home, (name,)) for name in vars(home) if name.startswith(GLOBAL_HOOK_PREFIX)]
     for module in modules:
         source = source_of(location(module) or "")
         for name, *path in source.assigned_attributes:
@@ -116,7 +115,7 @@ def _imported(name: str) -> Any:
 
 def is_neutral(patch: Patch) -> bool:
     """Says whether a patch is only a hook's place that holds no hook. Their number depends on torch's version."""
-    return patch.path[0].startswith(_HOOK_PREFIX) and not patch.value
+    return patch.path[0].startswith(GLOBAL_HOOK_PREFIX) and not patch.value
 
 
 def _is_library(value: object) -> bool:

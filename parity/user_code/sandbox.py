@@ -4,7 +4,6 @@ import atexit
 import os
 import signal
 import subprocess
-import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -13,7 +12,7 @@ from typing import Any, NamedTuple
 
 import psutil
 
-from parity.core import blobs
+from parity.core import blobs, processes
 from parity.core.run import Run
 from parity.core.settings import Setting, positive
 from parity.errors import UserError
@@ -35,11 +34,11 @@ class Outcome(NamedTuple):
 class _Sandbox:
     def __init__(self) -> None:
         self.connection, theirs = Pipe()
-        command = f"import parity.user_code.trials as trials; trials.serve({theirs.fileno()})"
         with theirs:
             # It ends when its input closes, which happens however this process ends.
-            self.process = psutil.Popen(
-                [sys.executable, "-P", "-c", command],
+            self.process = processes.start(
+                "parity.user_code.trials:serve",
+                str(theirs.fileno()),
                 stdin=subprocess.PIPE,
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
@@ -97,7 +96,7 @@ class _Sandbox:
     def _usage(self) -> tuple[float, int, int]:
         """Returns the CPU seconds, the bytes moved and the memory of the process and its children."""
         seconds, traffic, memory = 0.0, 0, 0
-        for process in (self.process, *self.process.children(recursive=True)):
+        for process in (head := psutil.Process(self.process.pid), *head.children(recursive=True)):
             with suppress(psutil.Error):
                 seconds, memory = seconds + sum(process.cpu_times()[:2]), memory + process.memory_info().rss
                 # In megabytes, so that a loop which prints or polls doesn't pass for a download.
@@ -133,7 +132,7 @@ def call(trial: str, run: Run, hear: Callable[[str, Any], None] = lambda *_: Non
         close()
         return error.args[0]
     except (EOFError, ConnectionError):
-        code = process.wait() or 0
+        code = process.wait()
         close()
         return Outcome(f"its process ended with {f'exit code {code}' if code >= 0 else signal.Signals(-code).name}")
     except (KeyboardInterrupt, UserError):

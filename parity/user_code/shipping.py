@@ -25,6 +25,7 @@ import cloudpickle
 import numpy
 import torch
 
+from parity.compute import torch_private
 from parity.core.blobs import Blob
 from parity.core.randomness import RandomState
 from parity.errors import UserError, describe
@@ -82,22 +83,17 @@ class Reach:
 
 def _with_hooks(tensor: torch.Tensor) -> Any:
     """Torch leaves a tensor's hooks behind when it pickles it."""
-    kinds = ("_backward_hooks", "_post_accumulate_grad_hooks")
-    hooks = [list((getattr(tensor, kind) or {}).values()) for kind in kinds]
+    hooks = torch_private.tensor_hooks(tensor)
     if not any(hooks):
         return NotImplemented
     make, arguments = tensor.__reduce_ex__(pickle.DEFAULT_PROTOCOL)
     return make, arguments, hooks, None, None, _register_hooks
 
 
-def _register_hooks(tensor: torch.Tensor, hooks: list[list[Callable[..., Any]]]) -> None:
+def _register_hooks(tensor: torch.Tensor, hooks: tuple[tuple[Any, ...], ...]) -> None:
     for register, kind in zip((tensor.register_hook, tensor.register_post_accumulate_grad_hook), hooks, strict=True):
         for hook in kind:
             register(hook)
-
-
-def _typed_storage(storage: torch.UntypedStorage, dtype: torch.dtype) -> Any:
-    return torch.TypedStorage(wrap_storage=storage, dtype=dtype, _internal=True)
 
 
 def _storage(buffer: Any) -> torch.UntypedStorage:
@@ -181,7 +177,7 @@ class _Pickler(cloudpickle.Pickler):
             return _with_hooks(value)
         # Torch would pickle a block of memory again for each tensor that views it, and they would then be apart.
         if isinstance(value, torch.TypedStorage):
-            return _typed_storage, (value._untyped_storage, value.dtype)
+            return torch_private.typed, (torch_private.untyped(value), value.dtype)
         if isinstance(value, torch.UntypedStorage) and value.device.type == "cpu" and value.nbytes():
             return _storage, (pickle.PickleBuffer(torch.empty(0, dtype=torch.uint8).set_(value).numpy().data),)
         how = super().reducer_override(value)
@@ -223,7 +219,7 @@ class Parcel:
                     cloudpickle.register_pickle_by_value(module)
                     stack.callback(cloudpickle.unregister_pickle_by_value, module)
             pickler.dump(
-                (variables, [cls for reach in reaches for cls in reach.subclasses], effects, functions, patches)
+                ([cls for reach in reaches for cls in reach.subclasses], variables, effects, functions, patches)
             )
         # The pickle, and then the large arrays that it refers to.
         self.blobs = [Blob.of(file.getbuffer()), *pickler.blobs]
@@ -245,7 +241,7 @@ class Program:
         self._patches: list[Patch] = []
         with self.active():
             # A class lists its subclasses only while something holds them.
-            _, self._subclasses, effects, self.functions, patches = _Unpickler(parcel.blobs, self.modules).load()
+            self._subclasses, _, effects, self.functions, patches = _Unpickler(parcel.blobs, self.modules).load()
             for module, code in effects:
                 # Libraries warn when a name is registered again.
                 with warnings.catch_warnings(action="ignore"):

@@ -183,7 +183,7 @@ class _WatchedSettings(dict[str, Any]):
         return super().get(name, default)
 
 
-def serve(handle: int) -> None:
+def serve(handle: str) -> None:
     """Answers the sandbox's calls until it goes away."""
     lifeline = os.dup(0)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
@@ -191,7 +191,7 @@ def serve(handle: int) -> None:
     torch.set_num_threads(1)
     # Torch loads this for its first optimizer, which takes seconds that no user's code should be blamed for.
     torch.optim.SGD([torch.zeros(1, requires_grad=True)])
-    connection = Connection(handle)
+    connection = Connection(int(handle))
     while connection.poll(IDLE_SECONDS):
         if isinstance(message := connection.recv(), str):
             received[message] = Blob(message, connection.recv_bytes())

@@ -116,7 +116,8 @@ def test_a_larger_budget_goes_on_a_failed_trial_is_retried_and_a_lost_database_i
 def test_sizes_that_a_users_model_refuses_are_not_tried(tmp_path, registries):
     @parity.model(width=12, heads=4)
     def attention(run):
-        return nn.Sequential(nn.Flatten(), nn.Linear(196, run.width), nn.TransformerEncoderLayer(run.width, run.heads))
+        encoder = nn.TransformerEncoderLayer(run.width, run.heads, 8)
+        return nn.Sequential(nn.Flatten(), nn.Linear(196, run.width), encoder, nn.Linear(run.width, 2))
 
     trained = drive(tmp_path, runs(model=attention, lr=1e-2), trials=8)
     assert len(trained) == 14 and all(run.width % run.heads == 0 for run in trained)
@@ -132,11 +133,13 @@ def test_a_search_goes_down_to_one_layer_and_drops_what_only_deeper_networks_hav
     assert "conv_layers" in shares and "pointwise_kernels" not in shares
 
 
-def test_a_study_goes_on_in_a_wider_space_than_it_began_in(tmp_path, registries):
+def test_a_study_goes_on_in_a_wider_space_than_it_began_in(tmp_path, monkeypatch):
     sweep, cnn = runs(conv_layers=2, pointwise_kernels=8, lr=1e-2), MODELS["cnn"]
-    MODELS["cnn"] = replace(cnn, own=(replace(cnn.own[0], nearby=lambda count: [2, 3]), *cnn.own[1:]))
+    narrow = replace(cnn, own=(replace(cnn.own[0], nearby=lambda count: [2, 3]), *cnn.own[1:]))
+    monkeypatch.setitem(MODELS.built_in, "cnn", narrow)
     drive(tmp_path, sweep, trials=10, limit=7)
-    MODELS["cnn"], before = cnn, links(tmp_path)
+    monkeypatch.undo()
+    before = links(tmp_path)
     drive(tmp_path, sweep, trials=15)
     study = optuna.load_study(study_name=None, storage=sqlite_uri(tmp_path / "optuna.db"))
     assert before.items() < links(tmp_path).items() and len(study.trials) == 16
@@ -199,7 +202,7 @@ def test_an_edited_optimizer_gets_a_study_of_its_own(tmp_path, registries):
 
     first = drive(tmp_path, runs(optimizer="mine", lr=1e-2), trials=5)
     assert {run.optimizer for run in first} > {"mine"}
-    before, old = links(tmp_path), OPTIMIZERS.pop("mine")
+    before, old = links(tmp_path), OPTIMIZERS["mine"]
 
     @parity.optimizer
     def mine(parameters, lr):  # noqa: F811
@@ -215,7 +218,7 @@ def test_an_edited_optimizer_gets_a_study_of_its_own(tmp_path, registries):
 
 
 def test_the_released_stores_study_goes_on_under_its_name(tmp_path):
-    folder = shutil.copytree(Path(__file__).parent / "stores" / "format-1", tmp_path / "store")
+    folder = shutil.copytree(Path(__file__).parents[1] / "stores" / "format-1", tmp_path / "store")
     before = links(folder)
     parent = make_run(Ledger(Store(folder)).records[next(iter(before.values())).parent_id].settings)
     assert drive(folder, [parent], trials=2) == [] and drive(folder, [parent], trials=3)

@@ -14,7 +14,7 @@ from pathlib import Path
 from parity.errors import UserError
 from parity.store.store import Store
 from parity.integrations.ray import cluster, downloads
-from parity.integrations.ray import worker_failures
+from parity.integrations.ray import workarounds
 from parity.integrations.ray.nodes import Nodes
 from parity.integrations.ray.health_checks import HealthChecks
 from tests.support import runs
@@ -37,7 +37,7 @@ def a_kill_for_memory_is_the_error_of_one_worker():
     while not manager.is_actor_started(worker):
         manager.next(timeout=1)
     manager.schedule_actor_task(worker, "step", on_error=lambda worker, error: errors.append(error))
-    with worker_failures.as_trial_errors():
+    with workarounds.as_trial_errors():
         while not errors:
             manager.next(timeout=1)
     assert isinstance(errors[0], ray.exceptions.RayActorError) and str(errors[0]) == "low on memory"

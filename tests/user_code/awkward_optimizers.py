@@ -94,6 +94,23 @@ def with_schedulers(parameters, lr):
 
 
 @case
+def clips_on_a_hook(parameters, lr):
+    optimizer = torch.optim.SGD(parameters, 100 * lr)
+    optimizer.register_step_pre_hook(lambda *_: torch.nn.utils.clip_grad_norm_(parameters, 0.01) is None or None)
+    return optimizer
+
+
+@case
+class DecaysFirst(torch.optim.Adam):
+    """Moves the weights and then passes on a closure that it doesn't need."""
+
+    def step(self, closure=None):
+        for weight in self.param_groups[0]["params"]:
+            weight.data.mul_(0.9)
+        return super().step(closure)
+
+
+@case
 def two_groups(parameters, lr):
     groups = [[weight for weight in parameters if (weight.ndim > 1) == wanted] for wanted in (True, False)]
     return torch.optim.AdamW([{"params": groups[0]}, {"params": groups[1], "lr": 3 * lr, "weight_decay": 0}], lr)

@@ -36,8 +36,6 @@ def test_names_that_are_taken_are_refused(registries):
     def adam(parameters, lr): ...
     def one_layer(run): ...
 
-    with pytest.raises(UserError, match="adam is built in"):
-        parity.optimizer(adam)
     for taken in ("lr", "BatchSize", "model_code", "steps"):
         with pytest.raises(UserError, match=f"setting named {taken}"):
             parity.model(**{taken: 1})(one_layer)
@@ -45,6 +43,50 @@ def test_names_that_are_taken_are_refused(registries):
         parity.optimizer(lambda parameters, lr: None)
     with pytest.raises(UserError, match="optimizer can't be 'adam': decorate it"):
         runs(optimizer=adam)
+
+
+def test_a_users_name_wins_over_a_built_in_one_but_not_in_the_papers_grids(registries):
+    before = {run.id for run in parity.protocol.demo.runs()}
+
+    @parity.model(weight_decay=0.5, schedule="mine", patches=7, task="sorting")
+    def cnn(run):
+        assert (run.weight_decay, run.schedule, run.patches, run.task) == (0.5, "mine", 7, "sorting")
+        torch.manual_seed(0)
+        return nn.Sequential(nn.Flatten(), nn.Linear(196, 2))
+
+    @parity.model
+    def twin(run):
+        torch.manual_seed(0)
+        return nn.Sequential(nn.Flatten(), nn.Linear(196, 2))
+
+    pack = runs(model=["cnn", twin], **TINY)
+    shadowing, plain = train_all(pack, CPU).values()
+    assert shadowing.state == "finished" and values(shadowing) == values(plain)
+
+    @parity.optimizer
+    def adam(parameters, lr):
+        return torch.optim.SGD(parameters, lr)
+
+    assert "optimizer_code" in one_run(optimizer="adam").settings and "optimizer_code" not in one_run().settings
+    assert {run.id for run in parity.protocol.demo.runs()} == before
+
+
+def test_an_optimizer_gets_its_settings_and_the_run_by_name(registries):
+    @parity.optimizer(momentum=0.9, nesterov=False)
+    def mine(weights, momentum, run, lr):
+        assert run.nesterov is False and run.batch_size == 32
+        return torch.optim.SGD(weights, lr, momentum)
+
+    @parity.optimizer
+    def twin(weights, rate):
+        return torch.optim.SGD(weights, rate, 0.5)
+
+    first, other, last = train_all(runs(optimizer=[mine, twin], momentum=[0.5, 0.9], **TINY), CPU).values()
+    assert first.state == "finished" and values(first) == values(last) != values(other)
+    with pytest.raises(UserError, match=r"called as forgetful\(parameters, lr, momentum\)"):
+
+        @parity.optimizer(momentum=0.9)
+        def forgetful(parameters, lr): ...
 
 
 def test_no_setting_of_a_users_model_can_hide_behind_a_column_of_the_export(registries):

@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 import pytest
+import timm
 import torch
 from torch import nn
 
@@ -17,6 +18,8 @@ SCRIPT = '''
 import dataclasses, enum, functools, importlib, json, logging, os, pathlib, sys, tempfile, time, typing
 import numpy as np
 import pydantic
+import safetensors.torch
+import timm
 import torch
 import torch.nn.functional as F
 from pytorch_optimizer import Lion
@@ -38,6 +41,18 @@ DEPTH = int(os.environ.get("TOP_DEPTH", 1))
 LOADED = json.loads((HERE / "top.json").read_text())
 REGISTRY = {}
 nn.Linear.gain = 71
+
+timm.layers.set_fused_attn(True)
+
+@timm.models.register_model
+def registered(**options):
+    return nn.Linear(113, 2)
+
+def set_up():
+    import torch.nn as layers
+    layers.Linear.slope = functools.partial(max, 127)
+
+set_up()
 
 def register(function):
     REGISTRY[function.__name__] = function
@@ -93,6 +108,9 @@ class Base(nn.Module):
     def shift(self):
         return 0.25
 
+class Unnamed(Base):
+    size = 131
+
 class Block(Base):
     gain = 3
 
@@ -110,6 +128,7 @@ class Block(Base):
 
     def forward(self, x):
         """Scales."""
+        x = x if self.training else x * float(os.getenv("EVAL_GAIN", 1))
         return x * SCALE * self.gain * MASK[:1] + self.offset * float(os.getenv("STEP_GAIN", 1))
 
 def make_adder(amount):
@@ -124,6 +143,8 @@ def odds_and_ends(name, run):
     found += spike, SHAPE, Config(), Sizes(), Mode.FAST, nets.small.SIZE, late.RATE, getattr(options, name), STAR
     found += importlib.import_module("by_name").VALUE, lazily.EXTRA
     found += os.environ.get("BUILD_WIDTH"), open(HERE / "built.txt").read(), np.loadtxt(HERE / f"width{run.width}.txt")
+    found += timm.create_model("registered"), [each.size for each in Base.__subclasses__()[:1]]
+    found += safetensors.torch.load_file(f"{HERE}/w{run.channels}.safetensors"), os.getenv("SLURM_ARRAY_TASK_ID")
     return found, os.path.exists(HERE / "flag"), os.listdir(HERE / "classes")
 
 @parity.model(width=4)
@@ -167,6 +188,7 @@ FILES = {
     "width8.txt": "107",
     "classes/cat": "",
     "notes.txt": "109",
+    "w1.safetensors": '\x38\0\0\0\0\0\0\0{"w":{"dtype":"U8","shape":[3],"data_offsets":[0,3]}}   137',
 }
 EDITS = {
     "a layer": ("nn.Flatten(), ", "nn.Flatten(), nn.ReLU(), "),
@@ -212,6 +234,13 @@ EDITS = {
     "another library": ("from pytorch_optimizer import Lion", "from timm.optim import Lion"),
     "a patch of torch": ("gain = 71", "gain = 72"),
     "one of torch's options": ("REGISTRY = {}", "REGISTRY = {}\ntorch.set_default_dtype(torch.float64)"),
+    "a patch made in a function": ("max, 127", "max, 128"),
+    "an option of timm": ("set_fused_attn(True)", "set_fused_attn(False)"),
+    "a model registered with timm": ("Linear(113", "Linear(114"),
+    "a subclass that is looked up": ("size = 131", "size = 132"),
+    "a file that native code reads": ("137", "138"),
+    "a variable read in an evaluation": {"EVAL_GAIN": "2"},
+    "a job array's index": {"SLURM_ARRAY_TASK_ID": "2"},
     "a file read at the top": ("[97]", "[98]"),
     "a file read in the build": ("101", "102"),
     "a file that a library reads": ("103", "104"),
@@ -261,12 +290,14 @@ def load(tmp_path_factory, registries, monkeypatch):
         with monkeypatch.context() as scope:
             scope.setattr(sys, "path", list(sys.path))
             scope.setattr(nn.Linear, "gain", None, raising=False)
+            scope.setattr(nn.Linear, "slope", None, raising=False)
             for name, value in variables.items():
                 scope.setenv(name, value)
             try:
                 return load_script(folder / "script.py").runs()
             finally:
                 torch.set_default_dtype(torch.float32)
+                timm.layers.set_fused_attn(True)
 
     return load
 

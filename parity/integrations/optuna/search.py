@@ -7,8 +7,8 @@ The study is built afresh from ledger records for each wave, so it never holds a
 import logging
 import math
 from bisect import bisect_left
-from collections.abc import Container
-from contextlib import suppress
+from collections.abc import Container, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -29,13 +29,23 @@ from parity.sweep.ranking import merit
 from parity.training.tracing import GUESS, work_of
 
 log = logging.getLogger(__name__)
-optuna.logging.set_verbosity(optuna.logging.ERROR)
 _ASKS_PER_TRIAL = 20
 # Optuna advises five trials among the best, which is a quarter of a study of the default size.
 _BEST_SHARE = 0.25
 _FEWEST_FOR_IMPORTANCE = 10
 # Optuna raises RuntimeError for a file that another of its versions wrote, and asserts that its tables have rows.
 _TROUBLE = (SQLAlchemyError, optuna.exceptions.StorageInternalError, RuntimeError, AssertionError, OSError)
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """Optuna announces each study and trial. The level is put back, since the caller may use Optuna too."""
+    before = optuna.logging.get_verbosity()
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    try:
+        yield
+    finally:
+        optuna.logging.set_verbosity(before)
 
 
 class Search:
@@ -45,6 +55,7 @@ class Search:
         ordered = [origin, *(parent for parent in parents if parent is not origin), *trials]
         self.history = [self._trial(record) for record in ordered if self._in_space(record)]
 
+    @_quiet()
     def suggest(self, count: int, taken: Container[str]) -> list[Run]:
         """Up to `count` new runs: fewer only if the neighbourhood is used up."""
         sampler = optuna.samplers.TPESampler(seed=self.seed, n_startup_trials=5)
@@ -62,6 +73,7 @@ class Search:
                 break
         return list(runs.values())
 
+    @_quiet()
     def save(self, store: Store, path: Path, mark: str) -> None:
         """Brings the study in `optuna.db` level with this history. Trouble with the file is only a warning."""
         try:
@@ -140,6 +152,7 @@ class Search:
         )
 
 
+@_quiet()
 def importance(trials: list[Record]) -> dict[str, float]:
     """Each searched setting's share in setting the best trials apart, largest first. Empty if that can't be told.
 

@@ -17,7 +17,14 @@ _SWITCHES = {
     "TUNE_WARN_THRESHOLD_S": "3600",
     "RAY_AIR_NEW_OUTPUT": "0",
 }
-os.environ.update(_SWITCHES)
-if os.environ.get("RAY_ADDRESS", "local") in ("", "local"):
-    # Despite its name, this is what makes a private Ray bind loopback and not the routable address.
-    os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
+
+
+def set_switches() -> None:
+    """The driver undoes this when a sweep ends, so each connection calls it again."""
+    os.environ.update(_SWITCHES)
+    if os.environ.get("RAY_ADDRESS", "local") in ("", "local"):
+        # Despite its name, this is what makes a private Ray bind loopback and not the routable address.
+        os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
+
+
+set_switches()

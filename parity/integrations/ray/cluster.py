@@ -4,19 +4,17 @@ import logging
 import os
 import secrets
 import shutil
-import site
 import socket
+import sys
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import ray
 from filelock import FileLock, Timeout
-from ray._private import parameter
 
 import parity
 from parity.core import temporary
@@ -24,6 +22,7 @@ from parity.core.files import Files
 from parity.core.run import Run
 from parity.core.version import code_version
 from parity.errors import UserError, describe
+from parity.integrations.ray import set_switches, workarounds
 from parity.integrations.ray.nodes import Nodes, survey
 from parity.integrations.ray.relay import relaying
 from parity.store.store import ENDPOINT_VARIABLES, Store
@@ -59,7 +58,14 @@ class Cluster:
 @contextmanager
 def connect(store: Store, runs: Iterable[Run] = ()) -> Iterator[Cluster]:
     address = forecast.cluster_address()
-    with _scratch() as scratch:
+    if ray.is_initialized():
+        raise UserError(
+            "this process already uses Ray, and a sweep makes its own connection: call ray.shutdown() first"
+        )
+    set_switches()
+    # Ray puts in a hook of its own.
+    hook = temporary.attribute(sys, "excepthook", sys.excepthook)
+    with _scratch() as scratch, hook, nullcontext() if address else workarounds.on_loopback():
         try:
             with _join(address, store, scratch) if address else nullcontext(_start(store, scratch, runs)) as cluster:
                 yield cluster
@@ -104,16 +110,10 @@ def _start(store: Store, scratch: Path, runs: Iterable[Run]) -> Cluster:
     shipments = {id(run.shipment): run.shipment for run in runs if run.shipment}.values()
     blobs = {blob.key: len(blob.content) for shipment in shipments for blob in shipment.blobs}
     device = forecast.local_device()
-    # The head asks cloud metadata addresses where it is, unless its HOME holds this file. No switch exists.
-    (scratch / "ray_bootstrap_config.yaml").write_text("{}")
     home = str(Path.home())
     # A token of its own keeps other users of the machine out, and Ray from writing one into the real HOME.
     os.environ.update(RAY_AUTH_MODE="token", RAY_AUTH_TOKEN=_TOKEN)
-    # The head posts an "opted out" report even with statistics off. A URL with no scheme sends nothing.
-    quiet = {"HOME": str(scratch), "RAY_USAGE_STATS_REPORT_URL": "nowhere", "PYTHONUSERBASE": site.getuserbase()}
-    # `ray.init` gives its agent a fixed port, and retries it for seconds where another Ray on the machine has it.
-    any_port = partial(parameter.RayParams, dashboard_agent_listen_port=0)
-    with temporary.environment(**quiet), temporary.attribute(parameter, "RayParams", any_port):
+    with workarounds.private_head(scratch):
         _init(
             address="local",
             # Ray counts a container's quota, but not the cores that `taskset` or Slurm leave to a process.

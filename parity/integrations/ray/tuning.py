@@ -19,7 +19,7 @@ from ray.tune.search import Searcher
 from parity.core import blobs
 from parity.core.result import Result
 from parity.errors import StoreError
-from parity.integrations.ray import worker_failures
+from parity.integrations.ray import workarounds
 from parity.integrations.ray.cluster import Cluster
 from parity.integrations.ray.health_checks import HealthChecks
 from parity.sweep import forecast, worker
@@ -194,7 +194,7 @@ def schedule(coordinator: Coordinator, cluster: Cluster, checkpoint_seconds: flo
     least = 8 if forecast.cluster_address() else 2
     os.environ["TUNE_MAX_PENDING_TRIALS_PG"] = str(min(max(coordinator.queue.capacity.slots, least), 64))
     packs = _Packs(coordinator, cluster, checkpoint_seconds)
-    with worker_failures.as_trial_errors():
+    with workarounds.as_trial_errors():
         tune.run(
             PackTrainable,
             name="packs",

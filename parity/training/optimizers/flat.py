@@ -11,6 +11,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from parity.compute import torch_private
+
 
 class SGD:
     """Plain gradient descent, and the bookkeeping that the others share."""
@@ -34,16 +36,16 @@ class SGD:
         self.steps += 1
         gradients = self.gradients()
         if self.weight_decay and self.decoupled:
-            torch._foreach_mul_(self.parameters, 1 - self.lr * self.weight_decay)
+            torch_private.foreach_mul_(self.parameters, 1 - self.lr * self.weight_decay)
         elif self.weight_decay:
-            gradients = list(torch._foreach_add(gradients, self.parameters, alpha=self.weight_decay))
+            gradients = list(torch_private.foreach_add(gradients, self.parameters, alpha=self.weight_decay))
         self.update(gradients)
 
     def gradients(self) -> list[Any]:
         return [parameter.grad for parameter in self.parameters]
 
     def update(self, gradients: list[Any]) -> None:
-        torch._foreach_add_(self.parameters, gradients, alpha=-self.lr)
+        torch_private.foreach_add_(self.parameters, gradients, alpha=-self.lr)
 
     def state_dict(self) -> dict[str, Any]:
         return {"steps": self.steps, **self.buffers}
@@ -71,7 +73,7 @@ class Momentum(SGD):
     def step(self) -> None:
         # On detached values and without `no_grad`, which would take half of a step on one pattern.
         self.steps += 1
-        torch._fused_sgd_(
+        torch_private.fused_sgd_(
             self._values, self.gradients(), self.buffers["velocity"], lr=self.lr, momentum=0.01,
             weight_decay=self.weight_decay, dampening=0.0, nesterov=False, maximize=False, is_first_step=False,
         )  # fmt: skip
@@ -98,7 +100,7 @@ class Adam(SGD):
 
     def adapt(self, gradients: list[Any], rate: float, eps: float) -> None:
         """Updates both moments, then subtracts rate * mean / (sqrt(square) + eps)."""
-        torch._fused_adam_(
+        torch_private.fused_adam_(
             self.parameters, gradients, self.buffers["mean"], self.buffers["square"], [], self._late,
             lr=rate, beta1=self.betas[0], beta2=self.betas[1], eps=eps, weight_decay=0.0, amsgrad=False, maximize=False,
         )  # fmt: skip
@@ -125,7 +127,7 @@ class RAdam(Adam):
         else:
             # Too few gradients to trust their variance: a momentum step.
             self.adapt(gradients, 0.0, self.eps)
-            torch._foreach_add_(self.parameters, self.buffers["mean"], alpha=-self.lr / first)
+            torch_private.foreach_add_(self.parameters, self.buffers["mean"], alpha=-self.lr / first)
 
 
 class _GeneralRanger(torch.optim.RAdam):
@@ -157,5 +159,5 @@ class Ranger(RAdam):
     def update(self, gradients: list[Any]) -> None:
         super().update(gradients)
         if self.steps % self.period == 0:
-            torch._foreach_lerp_(self.buffers["slow"], self.parameters, self.share)
-            torch._foreach_copy_(self.parameters, self.buffers["slow"])
+            torch_private.foreach_lerp_(self.buffers["slow"], self.parameters, self.share)
+            torch_private.foreach_copy_(self.parameters, self.buffers["slow"])

@@ -17,6 +17,7 @@ import numpy
 import torch
 from torch import Tensor, nn
 
+from parity.compute import torch_private
 from parity.core.run import digest
 from parity.training.state import kinds, values
 from parity.training.state.kinds import INERT, NAMESPACE, PLAIN, Kind, Unsavable
@@ -251,7 +252,7 @@ class _Decoder:
             return copy if copy.layout != torch.strided else copy.untyped_storage()
         cls, *options = map(self.value, parts)
         if issubclass(cls, Tensor):
-            return Tensor._make_subclass(cls, torch.empty(0))
+            return torch_private.empty_of_class(cls)
         base = kinds.native_base(cls)
         made = base.__new__(cls)
         if base is deque:

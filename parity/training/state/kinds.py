@@ -23,6 +23,8 @@ import numpy
 import torch
 from torch import Tensor, nn
 
+from parity.compute import torch_private
+
 
 class Unsavable(Exception):
     """The run holds something that a checkpoint can't, or a checkpoint doesn't fit the run."""
@@ -70,9 +72,8 @@ def _write_namespace(owner: Any, parts: list[Any]) -> None:
 
 def _read_tensor(tensor: Tensor) -> list[Any]:
     place = tensor.storage_offset(), tuple(tensor.shape), tensor.stride()
-    hooks = [*(tensor._backward_hooks or {}).values(), *(tensor._post_accumulate_grad_hooks or {}).values()]
     learning = (tensor.requires_grad, tensor.grad) if tensor.is_leaf else (False, None)
-    return [tensor.untyped_storage(), tensor.dtype, place, *learning, tuple(hooks)]
+    return [tensor.untyped_storage(), tensor.dtype, place, *learning, torch_private.tensor_hooks(tensor)]
 
 
 def _write_tensor(tensor: Tensor, parts: list[Any]) -> None:
@@ -95,18 +96,15 @@ def _write_cell(cell: CellType, parts: list[Any]) -> None:
 
 
 def _read_scripted(module: Any) -> list[Any]:
-    """TorchScript keeps a module's attributes in native code."""
-    kind = getattr(module, "_concrete_type", None)
-    names = [name for name in (kind.get_attributes() if kind else ()) if module._c.hasattr(name)]
-    values = {name: module._c.getattr(name) for name in sorted(names)}
-    # It hands out a new copy of a list each time.
+    values = torch_private.scripted_attributes(module)
     frozen = {name: tuple(value) if isinstance(value, list) else value for name, value in values.items()}
     return [(*module.parameters(), *module.buffers(), *module.children()), *_pairs(frozen)]
 
 
 def _write_scripted(module: Any, parts: list[Any]) -> None:
     for name, value in _unpaired(parts[1:]).items():
-        module._c.setattr(name, list(value) if isinstance(module._c.getattr(name), list) else value)
+        is_list = isinstance(torch_private.scripted_attributes(module)[name], list)
+        torch_private.set_scripted_attribute(module, name, list(value) if is_list else value)
 
 
 def _frozen(value: Any) -> Any:
