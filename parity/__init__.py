@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from parity.api import load
     from parity.cli import main
     from parity.diagnostics import diagnose
+    from parity.errors import UserError
     from parity.sweep.declaration import Sweep, grid
     from parity.tasks.data import Data, Indexed
     from parity.user_code.decorators import model, optimizer, task
@@ -19,6 +20,7 @@ __all__ = [
     "Indexed",
     "Results",
     "Sweep",
+    "UserError",
     "diagnose",
     "diagnostics",
     "grid",
@@ -35,6 +37,7 @@ _HOMES = {
     "Data": "parity.tasks.data",
     "Indexed": "parity.tasks.data",
     "Results": "parity.analysis.results",
+    "UserError": "parity.errors",
     "load": "parity.api",
     "task": "parity.user_code.decorators",
     "Sweep": "parity.sweep.declaration",

@@ -10,7 +10,7 @@ from typing import Literal
 
 from parity.analysis.criteria import CLEAR_SIGNAL, SOLVED
 from parity.core import chance
-from parity.core.registry import known_specs
+from parity.core.registry import known_specs, task_settings
 from parity.core.result import Point
 from parity.core.run import Run
 from parity.core.specs import Task
@@ -167,7 +167,7 @@ def _is_solved(record: Record, evidence: Evidence) -> bool:
 
 
 def _has_memorised(record: Record, evidence: Evidence, last: Point, level: float | None) -> bool:
-    if evidence.has_fresh_data or record.settings.get("train_set") == "unlimited":
+    if evidence.has_fresh_data or task_settings(record.settings).get("train_set") == "unlimited":
         return False
     train = last.train_loss if evidence.train_loss is None else evidence.train_loss
     has_gap = 0 <= train < last.val_loss / 2

@@ -5,8 +5,6 @@ from parity.store.ledger import Record
 SOLVED = 0.99
 # A network that is truly at 97% reaches 99% on this many images about once in 10^9 tries.
 FEWEST_TEST_IMAGES = 2_000
-# A training set counts as fitted at this loss. Coin tosses cost ln 2, which is 0.693.
-FITTED_LOSS = 0.6
 # Noise gives about 1, but scatters like a χ² with as little as one degree of freedom, which passes 10 once in 640.
 CLEAR_SIGNAL = 10
 

@@ -72,13 +72,14 @@ def _train_again(run: "Run", record: "Record", engine: "Engine") -> "Recovered":
 
     from parity.analysis import retraining
     from parity.analysis.diagnosis import subject
+    from parity.analysis.phrases import duration
     from parity.cli import display
     from parity.sweep import forecast
 
     subject.check_optimizer(record)
     device, steps = forecast.local_device(), retraining.steps_needed(run, record.result)
     with _failing_plainly(f"can't train run {run.id[:8]} again"):
-        took = display.duration(max(1, retraining.seconds_to_retrain(run, record.result, engine)))
+        took = duration(max(1, retraining.seconds_to_retrain(run, record.result, engine)))
         say(f"Training {run.name} again, for its weights: about {took} on one {device.name}.")
         with Progress(console=display.console, transient=True, disable=not display.console.is_interactive) as bar:
             task = bar.add_task("Training", total=steps)

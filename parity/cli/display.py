@@ -12,7 +12,7 @@ from rich.console import Console
 from rich.table import Column, Table
 
 from parity.analysis import phrases
-from parity.analysis.phrases import plural
+from parity.analysis.phrases import duration, plural
 from parity.analysis.summary import is_share, known_goal
 from parity.cli.terminal import say
 from parity.core.files import weights_name
@@ -28,17 +28,9 @@ if TYPE_CHECKING:
 
 # A log file has no width, so nothing is folded there.
 console = Console(markup=False, highlight=False, emoji=False, width=None if sys.stdout.isatty() else 200)
-_UNITS = (("years", 365.25 * 86400), ("days", 86400), ("hours", 3600), ("min", 60))
 _ENDLESS_SECONDS = 14 * 86400
 _LONGEST_TRACEBACK = 20_000
 _NOT_FINITE = "not finite"
-
-
-def duration(seconds: float) -> str:
-    for unit, size in _UNITS:
-        if seconds >= 1.5 * size:
-            return f"{seconds / size:,.{1 if seconds < 10 * size else 0}f} {unit}"
-    return f"{seconds:.0f} s"
 
 
 def score(name: str, value: float | None, figures: int = 4) -> str:

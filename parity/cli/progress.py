@@ -8,7 +8,7 @@ from typing import Any
 
 from rich import progress as bars
 
-from parity.analysis.phrases import plural
+from parity.analysis.phrases import duration, plural
 from parity.cli import display, leaderboard
 from parity.cli.preflight import warn_of_mistakes
 from parity.cli.terminal import say
@@ -85,7 +85,7 @@ class ProgressView:
         left = time_left(self.expected, *self.known) - (elapsed - self.known[1])
         failed = f", {progress.failed:,} failed" if progress.failed else ""
         text = f"{progress.settled:,}/{progress.runs:,} runs{failed}, {share:.0%} of the work"
-        text += f", {display.duration(elapsed)} so far, ETA {display.duration(max(left, 0))}"
+        text += f", {duration(elapsed)} so far, ETA {duration(max(left, 0))}"
         if self.cell:
             self.cell.update(_in_notebook(share, text), raw=True)
         elif self.bar.live.is_started:

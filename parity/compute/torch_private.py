@@ -143,7 +143,8 @@ GLOBAL_HOOK_HOMES, GLOBAL_HOOK_PREFIX = ("torch.nn.modules.module", "torch.optim
 
 def tensor_hooks(tensor: Tensor) -> tuple[tuple[Any, ...], ...]:
     """Return the tensor's hooks from `register_hook`, and then those from `register_post_accumulate_grad_hook`."""
-    return tuple(tuple((table or {}).values()) for table in (tensor._backward_hooks, tensor._post_accumulate_grad_hooks))
+    tables = tensor._backward_hooks, tensor._post_accumulate_grad_hooks
+    return tuple(tuple((table or {}).values()) for table in tables)
 
 
 def empty_of_class(cls: Any) -> Tensor:

@@ -7,9 +7,9 @@ from importlib import import_module
 from typing import Any, Generic, TypeVar
 
 from parity.core.names import find_name
-from parity.core.run import Run
+from parity.core.run import Run, without
 from parity.core.settings import Setting, Value
-from parity.core.specs import Model, Optimizer, Settings, Spec, Specs, Task, specs_of
+from parity.core.specs import TAKEN, Model, Optimizer, Settings, Spec, Specs, Task, specs_of
 from parity.core.training_settings import ANY_TASK
 from parity.errors import UserError, suggest
 
@@ -122,10 +122,18 @@ def _implied(specs: Specs) -> dict[str, Any]:
     return {"task": specs.task.name} | {name: each.default for name, each in specs.settings.items() if each.implied}
 
 
+def task_settings(settings: Settings) -> Settings:
+    """Returns a stored run's settings as its built-in task read them: with defaults where a user has taken a name."""
+    if TAKEN not in settings:
+        return settings
+    taken = [each for each in known_specs(settings).task.own if each.name in settings[TAKEN].split()]
+    return without(settings, [each.name for each in taken]) | {s.name: s.default for s in taken if not s.implied}
+
+
 def task_label(settings: Settings) -> str:
     """Names the problem that a stored run was set. Runs are ranked only against others with the same label."""
     task = known_specs(settings).task
-    return task.label(settings) if task.label else f"The task {task_name(settings)}"
+    return task.label(task_settings(settings)) if task.label else f"The task {task_name(settings)}"
 
 
 def built_in_settings() -> list[str]:

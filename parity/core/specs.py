@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from parity.core.run import Run
 
 Settings = dict[str, Any]
+# In a run's settings, this lists those of its built-in task whose names a user's model or optimizer has taken.
+TAKEN = "taken_names"
 # Built-in code is named as "module:function", so that declaring a sweep doesn't import torch.
 Reference = str | Callable[..., Any]
 

@@ -11,7 +11,7 @@ from parity.core.names import bare, find_name
 from parity.core.registry import MODELS, OPTIMIZERS, REGISTRIES, TASKS, built_in_settings
 from parity.core.run import Run, without
 from parity.core.settings import Setting, Value
-from parity.core.specs import Settings, Specs, specs_of
+from parity.core.specs import TAKEN, Settings, Specs, specs_of
 from parity.errors import UserError, suggest
 from parity.sweep.matching import matching_values
 from parity.sweep.typed import MAX_RUNS, each_value
@@ -80,7 +80,7 @@ def expand(sweep: str, products: Sequence[Axes], overrides: Axes, where: Axes) -
 
 def varied(run: Run, changes: Settings) -> Run:
     """Returns a run with some settings changed. Those that no longer apply are dropped, and new ones get defaults."""
-    specs, given = run.specs, without(run.settings, NAMED_BY) | changes
+    specs, given = run.specs, without(run.settings, {*NAMED_BY, TAKEN}) | changes
     if specs.optimizer and given["optimizer"] != specs.optimizer.name:
         specs = specs_of(specs.task, specs.model, OPTIMIZERS.find(given["optimizer"]))
     [axes] = _applicable(specs, {name: [value] for name, value in given.items()})
@@ -182,6 +182,9 @@ def _runs(specs: Specs, axes: dict[str, list[Value]]) -> Iterator[Run]:
     axes = {name: axis for name, axis in axes.items() if name not in implied or axis != [implied[name]]}
     droppable = {name: implied[name] for name in axes if name in implied}
     conflicts = [part.conflict for part in specs.by_role.values() if part.conflict]
+    # A reader of the store has no script, and would take a user's patch_size for that of the images.
+    if not specs.task.is_users and (taken := [each.name for each in specs.task.own if each.name in specs.users]):
+        axes[TAKEN] = [" ".join(taken)]
     for values in itertools.product(*axes.values()):
         settings = dict(zip(axes, values, strict=True))
         for name, default in droppable.items():

@@ -74,7 +74,7 @@ class Device:
         step = run.batch_size * image + weights + optimizer
         fits = WIDTHS[-1] if self.gpus else most_in_cache(work, run.batch_size)
         width = max(widths_up_to(fits)) if fused else 1
-        evaluation = (run.eval_images * image + weights) * _FORWARD_SHARE
+        evaluation = ((run.built_in("eval_images") or 10_000) * image + weights) * _FORWARD_SHARE
         setup = _SECONDS_PER_RUN + _SECONDS_PER_WEIGHT * work.parameters / width
         return run.steps * step + min(run.evals, run.steps) * evaluation + setup + self._calls(run, work) / width
 

@@ -70,8 +70,8 @@ class SquaredError(Loss):
         return error.square().mean(2), error.mul_(2 / outputs.shape[2])
 
     def check(self, outputs: Tensor, targets: Tensor, wanted: int) -> None:
-        # Only axes of size one may differ, since broadcasting any other would compare the wrong values.
-        if outputs.squeeze().shape != targets.squeeze().shape:
+        # The outputs may be flat, or differ in axes of size one. Broadcasting any other would compare the wrong values.
+        if outputs.squeeze().shape != targets.squeeze().shape and outputs.shape != (len(targets), wanted):
             raise UserError(
                 f"the model must return shape (batch, {wanted}), as the targets have shape {tuple(targets.shape)}, but "
                 f"returns {tuple(outputs.shape)}. Labels of classes must have an integer type"

@@ -9,7 +9,7 @@ from parity.core.names import bare
 from parity.core.registry import REGISTRIES
 from parity.core.run import Run
 from parity.core.settings import Value, setting_like
-from parity.core.specs import Model, Optimizer, Spec, Task, optimizer_arguments
+from parity.core.specs import TAKEN, Model, Optimizer, Spec, Task, optimizer_arguments
 from parity.core.training_settings import ANY_TASK
 from parity.errors import UserError
 from parity.user_code.code import UserCode
@@ -21,6 +21,7 @@ _RESERVED = (
     *("model", "optimizer", "lr", "batch_size", "train_images", "evals", "precision"),
     *(setting.name for setting in ANY_TASK),
     *NAMED_BY,
+    TAKEN,
 )
 
 

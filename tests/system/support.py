@@ -14,6 +14,7 @@ import psutil
 from mlflow import MlflowClient
 from mlflow.entities import ViewType
 
+from parity.core.registry import all_settings
 from parity.integrations.mlflow.process import QUIET
 from parity.store.ledger import Ledger
 from parity.store.store import Store
@@ -118,7 +119,7 @@ def assert_mirrored(store, uri=None):
         record = ledger[copy.data.tags["run_id"]]
         assert copy.info.status == ("FAILED" if record.result.state == "failed" else "FINISHED")
         assert copy.data.tags["state"] == record.result.state
-        assert copy.data.params.keys() == record.settings.keys()
+        assert copy.data.params.keys() == all_settings(record.settings).keys()
         if record.result.state == "finished":
             history = client.get_metric_history(copy.info.run_id, "val_loss")
             assert sorted((m.step, m.value) for m in history) == [(p.images, p.val_loss) for p in record.result.curve]

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from parity.analysis.report.contents import Key, key_without
 from parity.core.code import NAMED_BY
-from parity.core.registry import MODELS, TASKS, task_name
+from parity.core.registry import MODELS, TASKS, task_name, task_settings
 from parity.core.run import Run
 from parity.core.specs import Settings
 from parity.core.training_settings import TRAINING
@@ -107,12 +107,12 @@ def part_of(record: Record) -> Part:
     """Places a run of one of the papers' tasks."""
     if (group := _group(record)) is Group.REGRESSION:
         return Part(group, None)
-    size = None if group is Group.VARIANT else record.settings["patch_size"]
-    return Part(group, size, bool(record.settings["pre_attention"]))
+    settings = task_settings(record.settings)
+    return Part(group, None if group is Group.VARIANT else settings["patch_size"], bool(settings["pre_attention"]))
 
 
 def _group(record: Record) -> Group:
-    settings = record.settings
+    settings = task_settings(record.settings)
     if record.run_id in paper_grid():
         return Group.GRID
     if task_name(settings) == "surfaces":
