@@ -1,5 +1,6 @@
 """The manual's links lead somewhere, and its commands and examples run. Those that take long are only parsed."""
 
+import inspect
 import re
 import shlex
 import shutil
@@ -8,6 +9,7 @@ from pathlib import Path
 import pytest
 import typer
 
+from parity import Sweep, load
 from parity.cli.entry import app
 from parity.cli.lookup import select_runs
 from tests.system.support import ROOT
@@ -68,9 +70,19 @@ def test_commands_run_or_else_parse(line, parity, folder):
 
 
 @pytest.mark.parametrize("code", list(blocks("python")), ids=lambda code: code.split("\n")[-2][:40])
-def test_python_examples_run(code, folder):
+def test_python_examples_run(code, parity, folder, monkeypatch):
     import optuna
 
+    signature = inspect.signature(Sweep.run)
+
+    def run_without_training(sweep, *arguments, **keywords):
+        assert sweep.runs()
+        return load(signature.bind(sweep, *arguments, **keywords).arguments.get("store"))
+
+    monkeypatch.setattr(Sweep, "run", run_without_training)
+    if "images.npz" in code:
+        [line] = [line for line in commands() if line.endswith("images.npz")]
+        parity(*shlex.split(line))
     [summary] = optuna.get_all_study_summaries("sqlite:///mlruns/optuna.db")
     given = {"name": summary.study_name}
     exec(code, given)
