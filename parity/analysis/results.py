@@ -81,16 +81,22 @@ class Results:
         Args:
             run_id: The run.
             split: "train", "validation" or "test".
-            count: How many, from the start. By default all that the run was scored on, or its first training batch.
+            count: The most to return. By default all that the run was scored on, or its first training batch.
         """
         import torch
 
         from parity.tasks.source import Source
+        from parity.tasks.splits import size_of
+        from parity.training.instance import fitted, initial_module, input_dtype
 
-        source = Source(self._run(self._ledger.find(run_id)), torch.device("cpu"))
+        source = Source(run := self._run(self._ledger.find(run_id)), torch.device("cpu"))
         if split not in (known := ["train", *source.sizes]):
             raise UserError(f"this run has no split {split!r}: {suggest(split, known)}")
-        return source.draw(split, 0, count or source.sizes.get(split) or source.run.settings.get("batch_size", 1))
+        count = count or source.sizes.get(split) or run.settings.get("batch_size", 1)
+        if split != "train":
+            count = min(count, size_of(getattr(source.data, split)) or count)
+        inputs, targets = source.draw(split, 0, count)
+        return fitted(inputs, input_dtype(initial_module(run)) if run.optimizer_spec else torch.float32), targets
 
     def classify(self, run_id: str, inputs: Any, *, retrain: bool = False) -> "numpy.ndarray":
         """Returns the class that a run's module gives to each input.

@@ -55,7 +55,8 @@ def records_where(records: list[Record], where: Axes) -> list[Record]:
         present: dict[Setting, list[Value]] = {}
         for group, setting in readers.items():
             present.setdefault(setting, []).extend(held[group])
-        kept = matching_values(name, values, present)
+        # A store knows a decorated function by its name.
+        kept = matching_values(name, [getattr(each, "__name__", each) for each in values], present)
         wanted = {(*group, value) for group, setting in readers.items() for value in kept[setting]}
         rows = [row for row, key in zip(rows, keys, strict=True) if key in wanted]
     return [record for _, record in rows]

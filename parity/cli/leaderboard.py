@@ -8,6 +8,7 @@ from parity.analysis import summary
 from parity.analysis.phrases import plural
 from parity.cli.display import score, table
 from parity.cli.terminal import say
+from parity.core.chance import too_small
 from parity.core.registry import task_label, task_name
 from parity.core.result import ACCURACY, Objective
 from parity.core.settings import show
@@ -67,6 +68,8 @@ def _best(label: str, goal: Objective, group: list[Record]) -> None:
         table(title, headers, rows, 2)
     else:
         say(f"\n{title}. Every one diverged.")
+    if doubtful := next((run for run in runs if too_small(run.result.test)), None):
+        say(f"{doubtful.run_id[:8]} isn't proved to beat chance. {too_small(doubtful.result.test)}", indent=2)
     if shared:
         say(f"Each has {' '.join(shared)}.")
     if runs and len(group) > len(runs):

@@ -15,6 +15,8 @@ TEST_LEVEL = 1e-10
 # A fixed test set must not choose between runs, so validation says at this level which of them get a follow-up.
 VALIDATION_LEVEL = 1e-6
 TEST_IMAGES_PER_EVAL_IMAGE = 10
+# A test is small if it can't prove a lead of this much over chance.
+_PLAIN_LEAD = 0.05
 
 
 @cache
@@ -41,3 +43,20 @@ def beats_chance(test: Test | None) -> bool:
     if test is None or test.correct is None:
         return False
     return test.correct >= least_correct(test.count, TEST_LEVEL, test.chance)
+
+
+def accuracy_needed(test: Test | None) -> float | None:
+    """Returns what a verdict would have taken, if a run looks better than chance and its test was too small to tell."""
+    if test is None or test.correct is None or beats_chance(test):
+        return None
+    needed = least_correct(test.count, TEST_LEVEL, test.chance) / test.count
+    looks_better = test.correct >= least_correct(test.count, SCREEN_LEVEL, test.chance)
+    return needed if looks_better and needed > test.chance + _PLAIN_LEAD else None
+
+
+def too_small(test: Test | None) -> str:
+    """Returns a sentence that says so, or nothing."""
+    if test is None or (needed := accuracy_needed(test)) is None:
+        return ""
+    takes = f"takes {math.ceil(100 * needed)}%" if needed <= 1 else "is out of reach"
+    return f"On only {test.count:,} test examples a verdict {takes}, so a larger test split may show that it does."

@@ -70,11 +70,18 @@ def _as_tensor(values: Any, what: str) -> Tensor:
         return values.detach()
     try:
         array = numpy.asarray(values)
+        # A DataFrame gives objects if it mixes numbers with the flags that `get_dummies` makes.
+        if array.dtype == object and hasattr(values, "columns"):
+            if words := [str(name) for name, kind in values.dtypes.items() if kind.kind not in "biuf"]:
+                raise UserError(
+                    f"{what} have columns that aren't numbers ({', '.join(words[:5])}): encode or drop them"
+                )
+            array = values.to_numpy(float, na_value=numpy.nan)
         # Torch takes no array that is read-only or runs backwards.
         return torch.from_numpy(array if array.flags.writeable and min(array.strides, default=0) >= 0 else array.copy())
     except (TypeError, ValueError) as error:
         raise UserError(
-            f"{what} aren't an array of numbers ({type(values).__name__}: {str(error)[:80]}): "
+            f"{what} aren't an array of numbers ({type(values).__name__}: {str(error).split('.')[0][:80]}): "
             "give numbers for classes, and give every example the same shape"
         ) from None
 

@@ -48,7 +48,9 @@ def survey(split: Any, name: str) -> Survey:
                     "could resume: draw from the generator that it is given, or from torch's, NumPy's or `random`"
                 )
         for part in parts:
-            _refuse_nans(part, "targets" if part is parts[-1] else "inputs", name, position)
+            # A later input may be an attention mask, which holds -inf.
+            is_mask = part is not parts[0] and part is not parts[-1]
+            _refuse_nans(part, "targets" if part is parts[-1] else "inputs", name, position, is_mask)
             checksum.update(f"{part.dtype}{tuple(part.shape)}".encode())
             checksum.update(part.to_dense().contiguous().view(-1).view(torch.uint8).numpy())  # type: ignore[arg-type]
         shapes.add(tuple(tuple(part.shape[1:]) for part in parts))
@@ -97,10 +99,10 @@ def _blocks(split: Any, name: str) -> Iterator[Batch]:
         yield from stream.blocks(start, min(block, size - start))
 
 
-def _refuse_nans(part: Tensor, kind: str, name: str, position: int) -> None:
-    if part.is_floating_point() and (bad := ~part.isfinite() if kind == "targets" else part.isnan()).any():
+def _refuse_nans(part: Tensor, kind: str, name: str, position: int, is_mask: bool) -> None:
+    if part.is_floating_point() and (bad := part.isnan() | part.isposinf() if is_mask else ~part.isfinite()).any():
         row = position + int(bad.reshape(len(bad), -1).any(1).nonzero()[0])
-        what = "NaN" if kind == "inputs" or part.isnan().any() else "an infinity"
+        what = "NaN" if part.isnan().any() else "an infinity"
         raise UserError(
             f"the {kind} of the {name} split hold {what}, first in example {row:,}: drop or fill those values"
         )

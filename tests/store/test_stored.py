@@ -1,6 +1,8 @@
 """A store written by a released version opens, resumes and reports. Never write these files again: add a folder."""
 
+import json
 import shutil
+import sys
 
 import optuna
 import pytest
@@ -13,6 +15,7 @@ from parity.core.files import checkpoint_steps, weights_name
 from parity.core.registry import make_run
 from parity.store.ledger import Ledger
 from parity.store.store import Store
+from parity.sweep.script import load_script
 from parity.training.engine import Engine
 from parity.training.instance import initial_module
 from parity.training.trainer import train_all
@@ -50,3 +53,35 @@ def test_its_interrupted_run_goes_on_from_its_checkpoint(ledger):
 def test_it_reports(ledger, tmp_path):
     write_report(ledger, [], tmp_path / "report.html", mlflow=False)
     assert "fc1x8 adam lr=0.01 patch_size=1" in (tmp_path / "report.html").read_text()
+
+
+def contents(store):
+    return {path: path.read_bytes() for path in store.path.rglob("*") if path.is_file()}
+
+
+def test_commands_that_read_leave_it_untouched(ledger, parity):
+    before = contents(ledger.store)
+    for command in (["status"], ["table"], ["export", "--out", "runs.csv"], ["show", next(iter(ledger.records))]):
+        parity(*command, "--store", ledger.store)
+    assert contents(ledger.store) == before
+
+
+def test_its_upgrade_is_one_write_to_the_marker(ledger):
+    before, marker = contents(ledger.store), ledger.store.path / "store.json"
+    ledger.store.upgrade()
+    after = contents(ledger.store)
+    assert json.loads(after.pop(marker)) == json.loads(before.pop(marker)) | {"format": 2} and after == before
+    assert Ledger.view(ledger.store).records == ledger.records
+
+
+def test_format_2_opens_whole_and_its_interrupted_run_goes_on(tmp_path, registries, monkeypatch, caplog):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    store = Store(shutil.copytree(ROOT / "tests" / "stores" / "format-2", tmp_path / "store"))
+    records = Ledger.view(store).records
+    assert counts(list(records.values())) == {"pending": 1, "running": 0, "finished": 2, "diverged": 0, "failed": 0}
+    runs = {run.id: run for run in load_script(ROOT / "tests" / "stores" / "format_2.py").runs()}
+    assert runs.keys() == records.keys()
+    [run_id] = checkpoint_steps(store)
+    resumed = train_all([runs[run_id]], CPU, store)[run_id]
+    # A checkpoint that can't be used gives a warning.
+    assert not caplog.records and resumed.scores["test_mae"] < 0.1

@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+import pandas
 import pytest
 import torch
 import torch.nn.functional as F
@@ -16,6 +17,7 @@ from torch.utils.data import DataLoader, Dataset, TensorDataset
 import parity
 from parity.core import chance
 from parity.core.files import checkpoint_steps
+from parity.core.result import Test as Score
 from parity.errors import UserError
 from parity.store.store import Store
 from parity.sweep.preflight import preflight
@@ -318,3 +320,24 @@ def test_a_built_in_model_says_when_it_cant_take_the_inputs():
     with pytest.raises(UserError, match="trains only on the parity task"):
         runs(task=flat, model="lstm")
     assert result_of(*runs(task=flat, model="mlp", **SHORT)).final.val_accuracy > 0
+
+
+def test_a_frame_with_flags_is_numbers_and_one_with_words_names_them():
+    frame, labels = pandas.DataFrame({"size": [0.5, 1.5], "is_red": [True, False]}), [0, 1]
+    [run] = declare(lambda: parity.Data((frame, labels), (frame, labels)), lambda run: nn.Linear(2, 2))
+    assert Source(run, CPU.device).draw("validation", 0, 2)[0].tolist() == [[0.5, 1], [1.5, 0]]
+    with pytest.raises(UserError, match=r"columns that aren't numbers \(town\)"):
+        preflight(declare(lambda: parity.Data((frame.assign(town=["a", "b"]), labels), (frame, labels))))
+
+
+def test_an_infinite_input_is_refused():
+    inputs, labels = blobs()
+    inputs[7, 1] = torch.inf
+    with pytest.raises(UserError, match="inputs of the validation split hold an infinity, first in example 7"):
+        preflight(declare(lambda: parity.Data(blobs(), (inputs, labels))))
+
+
+def test_a_small_test_split_is_said_to_be_small():
+    assert "takes 82%" in chance.too_small(Score(images=0, count=100, correct=80))
+    assert not any(chance.too_small(Score(images=0, count=100, correct=correct)) for correct in (55, 82))
+    assert not chance.too_small(Score(images=0, count=100_000, correct=50_600))

@@ -7,6 +7,7 @@ from parity.analysis import causes
 from parity.analysis.causes import MOST, SOLVED_LOSS, Cause, Evidence
 from parity.analysis.diagnosis.examination import Examination
 from parity.analysis.phrases import percent, sentences
+from parity.core.chance import too_small
 from parity.core.result import Result
 from parity.core.settings import show
 from parity.store.ledger import Record
@@ -74,6 +75,8 @@ def _outcome(found: Examination, record: Record, evidence: Evidence) -> str:
         outcome = f"The run beat chance, with {percent(result.test_accuracy or 0)} on {test.count:,} test {noun}."
         if fall := causes.fall_of(record, evidence):
             outcome += f" It then {fall}, and ended at {last} on validation."
+    elif doubt := too_small(test):
+        outcome = f"The run's {percent(result.test_accuracy or 0)} doesn't prove that it beats chance. {doubt}"
     else:
         outcome = f"The run didn't beat chance{ended}."
     if test and test.correct is not None and found.source.data.chance is None:

@@ -12,6 +12,7 @@ from parity.analysis.report.sections import Sections
 from parity.analysis.report.studies import Study
 from parity.analysis.report.table import COUNT, FEW, PERCENT, REAL, RUN_ID, TEXT, Table, numbered, score_format
 from parity.analysis.summary import Finding
+from parity.core.chance import accuracy_needed
 from parity.store.ledger import Record
 
 # For each group, the runs of each cause.
@@ -72,7 +73,7 @@ def by_cause(sections: Sections) -> Causes:
 def _is_stuck(record: Record) -> bool:
     result = record.result
     if result.beats_chance is not None:
-        return not result.beats_chance
+        return not result.beats_chance and accuracy_needed(result.test) is None
     return result.state == "diverged" or result.learnt is False
 
 
