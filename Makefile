@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test lint test-cluster test-kills test-gpu bench bench-gpu
+.PHONY: install demo test test-slow lint test-cluster test-kills test-gpu bench bench-gpu
 
 install: .venv/installed
 
@@ -14,7 +14,10 @@ demo: install
 	$(BIN)/parity run demo
 
 test: install
-	$(BIN)/pytest --numprocesses 2 --dist worksteal -m 'not cluster and not soak'
+	$(BIN)/pytest --numprocesses 2 --dist worksteal -m 'not cluster and not soak and not slow'
+
+test-slow: install
+	$(BIN)/pytest --numprocesses 2 --dist worksteal -m slow
 
 lint: install
 	$(BIN)/ruff check .

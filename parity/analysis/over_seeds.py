@@ -52,7 +52,11 @@ def over_seeds(records: list[Record], chosen: Sequence[str], across: str | None,
     scores = [name for name in names if name not in values] or _default_scores(runs, with_verdict=not across)
     varying = [name for name in settings if name != "seed" and len(set(values[name])) > 1]
     labels = [name for name in names if name in values and name != across]
-    labels = labels or [name for name in varying if name != across and not _goes_with_its_name(name, values)]
+    # One that no run sets varies only between its default and not applying, which other columns account for.
+    given = {renamed[name] if name in exported else name for name in {"task"}.union(*(run.settings for run in runs))}
+    labels = labels or [
+        name for name in varying if name != across and name in given and not _goes_with_its_name(name, values)
+    ]
 
     cells: dict[tuple[Any, ...], dict[Any, list[int]]] = defaultdict(lambda: defaultdict(list))
     for place in range(len(runs)):

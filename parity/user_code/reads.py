@@ -140,15 +140,18 @@ def _install_hook() -> None:
         if event == "open":
             _note_path("written" if arguments[2] & (os.O_WRONLY | os.O_RDWR) else "files", arguments[0])
         elif event in ("os.listdir", "os.scandir"):
-            _note_path("files", arguments[0] or ".")
+            _note_path("files", arguments[0] or ".", is_listing=True)
         elif event == "os.rename":
             _note_path("written", arguments[1])
 
     sys.addaudithook(hook)
 
 
-def _note_path(kind: str, path: Any) -> None:
+def _note_path(kind: str, path: Any, is_listing: bool = False) -> None:
     if not _listeners or not isinstance(path, str | os.PathLike) or _libraries_between() is None:
+        return
+    # A recursive `glob` tries to list every file, which reads none of them.
+    if is_listing and os.path.isfile(path):
         return
     path = os.path.abspath(path)
     # Published weights count by their names, as libraries do.

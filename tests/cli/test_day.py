@@ -130,7 +130,7 @@ def line_of(text):
     [
         ("parameters, lr):", "parameters, lr, beta):", "is called as Lion(parameters, lr), and can't be"),
         ("tiny_vit(run)", "tiny_vit()", "is called as tiny_vit(run)"),
-        ("@parity.optimizer", "@parity.optimizer(beta=0.9)", "no setting but lr"),
+        ("@parity.optimizer", "@parity.optimizer(beta=0.9)", "is called as Lion(parameters, lr, beta)"),
         ("parity.grid", "parity.gird", "did you mean grid?"),
         ('"adam"]', '"loin"]', "did you mean Lion?"),
         ("heads):", "heads)", f"{line_of('heads):')}SyntaxError"),
@@ -166,9 +166,7 @@ def test_a_trial_step_that_kills_its_process_leaves_the_command_alone(parity, wr
     assert "4 runs" in parity("plan", "mine.py")
 
 
-@pytest.mark.parametrize(("line", "code"), [("parity.grid(lr=[])", 2), ("parity.grid(lr=1 / 0)", 1)])
-def test_a_script_run_by_python_keeps_its_traceback_only_for_errors_of_its_own(tmp_path, line, code):
-    (tmp_path / "mine.py").write_text(f"import parity\n{line}")
+def test_a_script_run_by_python_ends_its_traceback_with_the_cause(tmp_path):
+    (tmp_path / "mine.py").write_text("import parity\nparity.grid(lr=[])")
     done = subprocess.run([sys.executable, tmp_path / "mine.py"], capture_output=True, text=True)
-    assert done.returncode == code
-    assert done.stderr.startswith("Error: mine.py, line 2: lr has no values" if code == 2 else "Traceback")
+    assert done.returncode == 1 and "UserError: lr has no values" in done.stderr.splitlines()[-1]

@@ -27,6 +27,7 @@ from tests.system.support import (
     wait_for,
 )
 
+pytestmark = pytest.mark.slow
 SMALL = [*options("--where", conv_layers=0, fc_layers=1, optimizer="adam,sgd", lr="1e-2,1e-3"), *options(**TINY)]
 
 

@@ -9,6 +9,7 @@ import pytest
 
 from tests.system.support import count, outcomes, parity, records
 
+pytestmark = pytest.mark.slow
 PACKS = 300
 SCRIPT = f"""
 import glob, json, os

@@ -4,8 +4,10 @@ import subprocess
 import sys
 import time
 
+import pytest
 from jupyter_client.manager import start_new_kernel
 
+pytestmark = pytest.mark.slow
 DECLARE = """
 import torch, parity
 from torch import nn
