@@ -11,7 +11,7 @@ from typing import Any
 from parity.analysis.criteria import beats_chance
 from parity.analysis.report.contents import Key, key_without, source_hash
 from parity.analysis.report.counts import count_states
-from parity.analysis.report.table import COUNT, MOST_ROWS, RUN_ID, TEXT, Format, Table, score_format
+from parity.analysis.report.table import COUNT, MOST_ROWS, PERCENT, RUN_ID, TEXT, Format, Table, score_format
 from parity.core.code import NAMED_BY
 from parity.core.registry import all_settings, implied_settings, task_label
 from parity.core.result import Objective
@@ -100,7 +100,9 @@ class Leaderboard:
         on_validation = [[score for score in each.scores if score is not None] for each in listed]
         for score, samples in {objective: on_validation, **({twin: on_test[twin]} if twin in tested else {})}.items():
             columns[score] = score_format(score), list(map(_mean, samples))
-            columns[f"{score.partition('_')[0]} sd"] = score_format(score), list(map(_deviation, samples))
+            # Only an accuracy itself is rounded down.
+            spread = "{:.2%}".format if score_format(score) is PERCENT else score_format(score)
+            columns[f"{score.partition('_')[0]} sd"] = spread, list(map(_deviation, samples))
         columns |= {score: (score_format(score), list(map(_mean, on_test[score]))) for score in others}
         columns["seeds"] = COUNT, list(map(len, on_validation))
         if tested and list(map(len, tests)) != columns["seeds"][1]:
