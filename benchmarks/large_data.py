@@ -53,9 +53,7 @@ def measure(count: int) -> None:
                 family = [driver, *driver.children(recursive=True)]
                 # Each process is charged its share of the pages that several have mapped.
                 peak = max(peak, sum(each.memory_full_info().pss for each in family))
-                workers |= {
-                    each.pid for each in family if each.name().startswith("ray::") and "IDLE" not in each.name()
-                }
+                workers |= {each.pid for each in family if each.name().startswith("ray::Pack")}
             time.sleep(0.5)
         assert driver.returncode == 0 and first
         print(
