@@ -139,11 +139,12 @@ class Run:
         words.append(model.label(self) if model.label else model.name)
         if optimizer:
             words += [optimizer.name, f"lr={self.lr:g}"]
+        of_model = self.specs.of_model
         for name, setting in self.specs.settings.items():
             value = self.settings.get(name)
             if value is None or name in (*model.mixes, "train_images", "eval_images", "evals"):
                 continue
-            if not model.label if setting in model.own else value != setting.default or name in self.specs.users:
+            if not model.label if name in of_model else value != setting.default or name in self.specs.users:
                 words.append(name if value is True else f"{name}={show(value)}")
         return " ".join(words)
 

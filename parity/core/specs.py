@@ -141,6 +141,11 @@ class Specs:
         return {setting.name: setting for setting in self.model.own} | self.built_in | self.users
 
     @cached_property
+    def of_model(self) -> frozenset[str]:
+        """The names of the settings that are the model's own."""
+        return frozenset(name for name, setting in self.settings.items() if setting in self.model.own)
+
+    @cached_property
     def mixes(self) -> frozenset[str]:
         """The settings that say how a network is trained, in which the runs of a pack or of a study may differ."""
         adjustments = {setting.name for setting in ADJUSTMENTS} - self.users.keys()
